@@ -1,0 +1,116 @@
+# Prefixed to every image below that names no registry itself. `make up` builds them under `localhost`.
+imageRegistry: localhost
+imageTag: ""  # default: the chart's appVersion
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []  # [{name: ...}]
+images:
+  operator: skillberth/operator
+  provisioner: skillberth/provisioner
+  gateway: skillberth/gateway
+  runtime: skillberth/runtime  # keeper, runner and shim; also the base of every broker image
+  sandbox: skillberth/sandbox
+  larkBroker: skillberth/lark-cli-broker
+
+logLevel: info
+
+# The default chat model. Without one, everything but chat works.
+model:
+  name: ""  # provider:model, or a bare model name together with baseUrl
+  baseUrl: ""  # any OpenAI-compatible server
+  secretName: ""  # a Secret whose keys become the gateway's environment, such as OPENAI_API_KEY
+  options: {}  # passed to the model's constructor
+
+# Named agents: {name: {description, prompt, model, profile, skills, groups}}. `lead_agent` is the default.
+agents: {}
+
+# {name: {url, headers, secretHeaders}}; secretHeaders maps a header to the request secret that fills it.
+mcpServers: {}
+
+skills:
+  bundled: true  # install skill-creator and skill-reviewer
+  deferredDiscovery: false  # list only names in the prompt
+  manageTool: false  # let the agent write its user's custom skills
+  toolAliases: {}  # further names for allowed-tools: {WebSearch: [search]}
+
+skillScan:
+  enabled: true
+  modelReview:
+    enabled: false
+    model: ""  # default: model.name
+
+sources:
+  allowedHosts: []  # hosts that Skills may fetch from although they are private or in the cluster
+  volumes: {}  # mounts for SkillPacks: {name: <a Pod's volume source>}
+
+# These three reach every part, sandboxes and brokered CLIs too.
+proxy: {http: "", https: "", noProxy: ""}
+caBundle: ""  # PEM certificates to trust beside the usual ones
+packageMirrors: {pypi: "", npm: ""}
+
+lark:
+  enabled: false
+  mode: broker
+  brand: feishu
+  # The organisation's app: a Secret with appId and appSecret. Without it, each user registers their own.
+  app: {secretName: "", botIdentity: false}
+  endpoints: {}  # {feishu | lark: {open, accounts, token}}
+  skills: {}  # the pack's source, to pin it or to use a pre-staged archive
+  policy: {}  # replaces fields of the default policy
+
+# The SandboxProfile `default`. Any field of its spec can be set.
+defaultProfile:
+  enabled: true
+  spec:
+    warmPool: {size: 2}
+
+operator:
+  replicas: 1  # a second one stands by
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {cpu: "2", memory: 2Gi, ephemeral-storage: 4Gi}
+
+provisioner:
+  replicas: 1
+  url: ""  # how clients reach it, for sandbox_url; default: the address that they called
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {cpu: "2", memory: 512Mi, ephemeral-storage: 256Mi}
+
+gateway:
+  enabled: true
+  replicas: 1  # more need a database
+  url: ""  # how browsers reach it
+  database: {secretName: "", key: url}  # a Secret with a PostgreSQL URL; without it, SQLite on a volume
+  persistence: {size: 2Gi, storageClassName: ""}
+  oidc:
+    issuer: ""
+    clientId: ""
+    audience: ""  # default: clientId
+    scopes: [openid, profile, email]
+    userClaim: sub
+    groupsClaim: groups
+    adminGroups: []
+  limits: {}
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {cpu: "2", memory: 2Gi, ephemeral-storage: 1Gi}
+
+# For the operator, the provisioner, the gateway and the Jobs. Sandboxes take theirs from their profile.
+nodeSelector: {}
+tolerations: []
+
+# A Job makes these Secrets if they are missing, and never changes keys that exist.
+tls: {existingCaSecret: ""}  # tls.crt and tls.key of a CA that signs for nothing else
+keys: {existingSecret: ""}  # copied into skillberth-keys: provisioner, gateway-admin
+
+crds: {upgrade: true}  # a Job updates the CRDs before each upgrade; it needs a ClusterRole
+admissionPolicy: {enabled: true}  # enforces the RBAC verbs `waive` and `assign`
+networkPolicy:
+  enabled: true
+  # Ranges that `egress.internet` leaves out, beside the private ones: add your cluster's if they are public.
+  clusterCidrs: []
+  dnsCidrs: []  # for a node-local DNS cache
+
+monitoring:
+  serviceMonitor: {enabled: false, labels: {}}
+  alerts: {enabled: false, labels: {}}

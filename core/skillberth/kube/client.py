@@ -1,0 +1,252 @@
+"""Calls to the API server. The official client finds and refreshes the credentials; its typed API
+classes are left out, because they take seconds to import and over 100 MiB."""
+
+import builtins
+import json
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+from urllib.parse import quote
+
+import aiohttp
+
+from skillberth.errors import SkillberthError
+from skillberth.kube.kinds import Kind
+
+Obj = dict[str, Any]
+
+_TIMEOUT = aiohttp.ClientTimeout(total=30, connect=10)
+_WATCH_SECONDS = 270
+# Bookmarks come every minute, so a longer silence means a dead connection.
+_WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 30, connect=10, sock_read=75)
+_PAGE = 500
+_METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+class ApiError(SkillberthError):
+    """The API server refused a call, or, with status 0, could not be reached."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Kube:
+    """A connection to one cluster, with a default namespace."""
+
+    def __init__(self, configuration: Any, namespace: str) -> None:
+        from kubernetes.aio.client.rest import RESTClientObject
+
+        self.configuration = configuration
+        self.namespace = namespace
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=RESTClientObject(configuration).ssl_context, limit=64),
+            read_bufsize=2**22,  # a watch event is one line, and an object can be 1.5 MiB
+        )
+
+    @classmethod
+    async def connect(cls, namespace: str | None = None, context: str | None = None) -> Self:
+        """Uses the Pod's service account inside a cluster, and the kubeconfig elsewhere."""
+        from kubernetes.aio import client, config
+
+        configuration = client.Configuration()
+        try:
+            if _NAMESPACE_FILE.exists() and not os.environ.get("KUBECONFIG") and not context:
+                config.load_incluster_config(configuration)
+                return cls(configuration, namespace or _NAMESPACE_FILE.read_text())  # noqa: ASYNC240
+            loader = await config.load_kube_config(
+                os.environ.get("KUBECONFIG"), context, configuration, persist_config=False
+            )
+        except (config.ConfigException, OSError) as error:
+            message = f"no usable kubeconfig ({error}); set KUBECONFIG as you would for kubectl"
+            raise ApiError(0, message) from None
+        return cls(configuration, namespace or loader.current_context["context"].get("namespace", "default"))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    def api(self, kind: Kind, namespace: str | None = None) -> "Api":
+        return Api(self, kind, namespace or self.namespace)
+
+    async def authorization(self) -> str | None:
+        header: str | None = await self.configuration.get_api_key_with_prefix("BearerToken")
+        return header
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        params: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> bytes:
+        with self._reaching():
+            async with await self._send(method, path, body, params, headers, _TIMEOUT) as response:
+                return await response.read()
+
+    async def lines(self, path: str, params: Mapping[str, str]) -> AsyncIterator[bytes]:
+        with self._reaching():
+            async with await self._send("GET", path, None, params, None, _WATCH_TIMEOUT) as response:
+                async for line in response.content:
+                    yield line
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.ClientError, TimeoutError) as error:
+            cause = str(error) or "timed out"
+            raise ApiError(0, f"cannot reach Kubernetes at {self.configuration.host}: {cause}") from None
+
+    async def _send(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        params: Mapping[str, str] | None,
+        headers: Mapping[str, str] | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        sent = {"Content-Type": "application/json", "User-Agent": "skillberth", **(headers or {})}
+        if authorization := await self.authorization():
+            sent["Authorization"] = authorization
+        response = await self._http.request(
+            method,
+            self.configuration.host + path,
+            # Not ASCII-escaped: patches sent as YAML cannot hold surrogate pairs.
+            data=None if body is None else json.dumps(body, ensure_ascii=False).encode("utf-8", "replace"),
+            params=params,
+            headers=sent,
+            timeout=timeout,
+            proxy=self.configuration.proxy,
+            server_hostname=self.configuration.tls_server_name,
+        )
+        if response.status < 400:
+            return response
+        text = await response.text(errors="replace")
+        try:
+            message = json.loads(text)["message"]
+        except (ValueError, KeyError, TypeError):
+            message = text[:500] or f"HTTP {response.status}"
+        raise ApiError(response.status, message)
+
+
+class Api:
+    """The objects of one kind in one namespace."""
+
+    def __init__(self, kube: Kube, kind: Kind, namespace: str) -> None:
+        self.kind = kind
+        self._kube = kube
+        self._root = kind.path(namespace)
+
+    async def get(self, name: str) -> Obj | None:
+        try:
+            return await self._object("GET", self._path(name))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def list(self, *, labels: str = "", fields: str = "", metadata_only: bool = False) -> list[Obj]:
+        return (await self.snapshot(labels=labels, fields=fields, metadata_only=metadata_only))[0]
+
+    async def snapshot(
+        self, *, labels: str = "", fields: str = "", metadata_only: bool = False
+    ) -> tuple[builtins.list[Obj], str]:
+        """The objects, and the resource version at which they were listed."""
+        params = {"labelSelector": labels, "fieldSelector": fields, "limit": str(_PAGE)}
+        headers = {"Accept": _METADATA_ONLY} if metadata_only else None
+        items: list[Obj] = []
+        while True:
+            page = json.loads(await self._kube.call("GET", self._root, params=params, headers=headers))
+            items += [self._typed(_trimmed(item)) for item in page["items"] or []]
+            if not page["metadata"].get("continue"):
+                return items, page["metadata"]["resourceVersion"]
+            params["continue"] = page["metadata"]["continue"]
+
+    async def watch(
+        self, since: str, *, labels: str = "", fields: str = ""
+    ) -> AsyncIterator[tuple[str, Obj]]:
+        """Ends after a few minutes. Raises status 410 if `since` is too old."""
+        params = {
+            "watch": "true",
+            "resourceVersion": since,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(_WATCH_SECONDS),
+            "labelSelector": labels,
+            "fieldSelector": fields,
+        }
+        async for line in self._kube.lines(self._root, params):
+            event = json.loads(line)
+            if event["type"] == "ERROR":
+                raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
+            yield event["type"], _trimmed(event["object"])
+
+    async def create(self, obj: Obj) -> Obj:
+        return await self._object("POST", self._root, self._typed(obj))
+
+    async def replace(self, obj: Obj) -> Obj:
+        return await self._object("PUT", self._path(obj["metadata"]["name"]), self._typed(obj))
+
+    async def patch(self, name: str, patch: Obj | builtins.list[Obj], *, subresource: str = "") -> Obj:
+        """A merge patch, or a JSON patch if given a list. Put metadata.resourceVersion or
+        metadata.uid in a merge patch to make it conditional."""
+        form = "json-patch" if isinstance(patch, builtins.list) else "merge-patch"
+        path = self._path(name) + (f"/{subresource}" if subresource else "")
+        return await self._object("PATCH", path, patch, headers={"Content-Type": f"application/{form}+json"})
+
+    async def apply(self, obj: Obj, *, manager: str = "skillberth") -> Obj:
+        """Server-side apply, taking over the fields given."""
+        return await self._object(
+            "PATCH",
+            self._path(obj["metadata"]["name"]),
+            self._typed(obj),
+            params={"fieldManager": manager, "force": "true"},
+            headers={"Content-Type": "application/apply-patch+yaml"},
+        )
+
+    async def delete(self, name: str, *, uid: str | None = None, resource_version: str | None = None) -> bool:
+        """False if it was gone already. A precondition that fails raises status 409."""
+        given = {"uid": uid, "resourceVersion": resource_version}
+        options = {
+            "propagationPolicy": "Background",
+            "preconditions": {key: value for key, value in given.items() if value},
+        }
+        try:
+            await self._kube.call("DELETE", self._path(name), options)
+        except ApiError as error:
+            if error.status == 404:
+                return False
+            raise
+        return True
+
+    async def logs(self, name: str, container: str, **params: str) -> str:
+        path = f"{self._path(name)}/log"
+        text = await self._kube.call("GET", path, params={"container": container, **params})
+        return text.decode(errors="replace")
+
+    def _path(self, name: str) -> str:
+        if name in ("", ".", ".."):  # these would address the whole collection
+            raise ApiError(404, f"no {self.kind.name} is named {name!r}")
+        return f"{self._root}/{quote(name, safe='')}"
+
+    def _typed(self, obj: Obj) -> Obj:
+        return {**obj, "apiVersion": self.kind.api_version, "kind": self.kind.name}
+
+    async def _object(self, method: str, path: str, body: object = None, **options: Any) -> Obj:
+        return _trimmed(json.loads(await self._kube.call(method, path, body, **options)))
+
+
+def _trimmed(obj: Obj) -> Obj:
+    obj["metadata"].pop("managedFields", None)  # often larger than the rest, and never read
+    return obj

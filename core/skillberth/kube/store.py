@@ -1,0 +1,76 @@
+"""The latest known objects of one kind, by name."""
+
+from collections.abc import Callable, Iterable, ValuesView
+
+from skillberth.kube.client import Obj
+
+Listener = Callable[[Obj | None, Obj | None], None]
+
+_REMEMBERED_DELETIONS = 4096
+
+
+def version(obj: Obj) -> int:
+    return int(obj["metadata"]["resourceVersion"])
+
+
+class Store:
+    """Takes objects from a watch and from the replies to our own writes, in any order, and never goes
+    back in time. Objects are shared: do not change them."""
+
+    def __init__(self) -> None:
+        self._objects: dict[str, Obj] = {}
+        self._deleted: dict[str, int] = {}
+        self._listeners: list[Listener] = []
+
+    def __len__(self) -> int:
+        return len(self._objects)
+
+    def get(self, name: str) -> Obj | None:
+        return self._objects.get(name)
+
+    def values(self) -> ValuesView[Obj]:
+        return self._objects.values()
+
+    def subscribe(self, listener: Listener) -> None:
+        """Calls `listener(old, new)` for what is here now, then on each change. It must not raise."""
+        self._listeners.append(listener)
+        for obj in list(self._objects.values()):
+            listener(None, obj)
+
+    def put(self, obj: Obj) -> Obj:
+        name = obj["metadata"]["name"]
+        old = self._objects.get(name)
+        if version(obj) > (version(old) if old else self._deleted.get(name, 0)):
+            if old and old["metadata"]["uid"] != obj["metadata"]["uid"]:
+                self.remove(old)
+                old = None
+            self._objects[name] = obj
+            self._notify(old, obj)
+        return obj
+
+    def remove(self, obj: Obj) -> None:
+        name = obj["metadata"]["name"]
+        old = self._objects.get(name)
+        if old and old["metadata"]["uid"] != obj["metadata"]["uid"] and version(old) > version(obj):
+            return
+        self._deleted[name] = max(version(obj), version(old) if old else 0, self._deleted.pop(name, 0))
+        if len(self._deleted) > _REMEMBERED_DELETIONS:
+            del self._deleted[next(iter(self._deleted))]
+        if old:
+            del self._objects[name]
+            self._notify(old, None)
+
+    def replace(self, objects: list[Obj], listed_at: str) -> None:
+        self.retain((obj["metadata"]["name"] for obj in objects), listed_at)
+        for obj in objects:
+            self.put(obj)
+
+    def retain(self, names: Iterable[str], listed_at: str) -> None:
+        """Drops what a list lacks, except objects written after the list was taken."""
+        for name in self._objects.keys() - set(names):
+            if (obj := self._objects.get(name)) and version(obj) <= int(listed_at):
+                self.remove(obj)
+
+    def _notify(self, old: Obj | None, new: Obj | None) -> None:
+        for listener in self._listeners:
+            listener(old, new)

@@ -1,0 +1,146 @@
+"""What the operator, the provisioner and the brokers exchange with a keeper.
+
+The keeper listens on PORT with mutual TLS. Its certificate names `keeper_name(pod)`; a client's
+common name is OPERATOR or PROVISIONER.
+
+Operator only:
+    PUT  /v1/state     DesiredState -> Report, once projected and taken by the connected brokers.
+                       409 if the Pod is bound to another session, 412 if `serial` is outdated.
+    POST /v1/bundles   frames of b"<digest> <size>\\n" and the packed bundle -> Report
+    GET  /v1/events    ?boot=&after=<seq>&seen=<revision>&wait=<seconds> -> Events. Answers at once if `boot`
+                       or `seen` is outdated or there are later events; forgets events up to `after`.
+Both:
+    GET  /v1/report    -> Report
+Provisioner only, with SESSION_HEADER equal to the binding's uid (else 409):
+    GET  /v1/skills    -> {"skills": {path: digest}}
+    the sandbox API, relayed to the runner
+
+Brokers dial a Unix socket and exchange JSON lines: BrokerState down; BrokerStatus and BrokerEvent up.
+
+Running Pods outlive upgrades, so fields are only ever added, and readers ignore unknown ones.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any, Literal, NotRequired, TypedDict
+
+VERSION = 1
+PORT = 8443
+OPERATOR = "skillberth-operator"
+PROVISIONER = "skillberth-provisioner"
+
+SESSION_HEADER = "X-Skillberth-Session"
+RUN_HEADER = "X-Skillberth-Run"
+NOTICE_HEADER = "X-Skillberth-Notice"
+
+SKILLS_ROOT = "/mnt/skills"
+USER_DATA_ROOT = "/mnt/user-data"
+INTEGRATIONS_ROOT = "/mnt/integrations"
+FIRST_BROKER_PORT = 8788
+
+
+def keeper_name(pod: str) -> str:
+    return f"{pod}.keeper.skillberth.internal"
+
+
+def skills_digest(skills: Mapping[str, str]) -> str:
+    """Names a whole set of skills, so that what is held can be compared with what is desired."""
+    listing = "".join([f"{path}\0{digest}\n" for path, digest in sorted(skills.items())])
+    return "sha256:" + hashlib.sha256(listing.encode()).hexdigest()
+
+
+class Binding(TypedDict):
+    uid: str
+    session: str
+    user: str
+    thread: str | None
+
+
+class Notice(TypedDict):
+    """Told to the caller once for each id, in NOTICE_HEADER of the next reply of the sandbox API."""
+
+    id: str
+    message: str
+
+
+class Policy(TypedDict):
+    allow: list[str]
+    deny: list[str]
+    denyFlags: list[str]
+    denyArgs: list[str]
+    timeoutSeconds: float
+    callsPerMinute: int
+
+
+class Credentials(TypedDict):
+    env: dict[str, str]
+    files: dict[str, str]  # relative path -> base64
+    mask: list[str]  # the values that must not appear in output
+
+
+class IntegrationState(TypedDict):
+    mode: Literal["broker", "init-container"]
+    provider: Literal["none", "secret", "lark"]
+    policy: Policy
+    env: dict[str, str]
+    credentials: Credentials | None
+    refusal: str | None  # if set, every call is refused with this message
+    identity: dict[str, Any]  # facts that are no secret, for `auth status` and `auth login`
+
+
+class DesiredState(TypedDict):
+    version: int
+    serial: list[int]  # [leader's term, counter]; a keeper never goes back to a lower one
+    binding: Binding | None  # None while the Pod waits in a pool
+    skills: dict[str, str]  # path below SKILLS_ROOT -> bundle digest
+    integrations: dict[str, IntegrationState]  # one that is absent refuses every call
+    notice: NotRequired[Notice]
+
+
+class BrokerReport(TypedDict):
+    ready: bool
+    version: str | None
+    error: str | None
+
+
+class Report(TypedDict):
+    version: int
+    boot: str  # changes when the keeper restarts
+    revision: int  # grows when `runner`, `brokers` or `failed` changes
+    configured: bool  # whether this boot has taken a state
+    binding: str | None  # the session's uid
+    runner: bool
+    brokers: dict[str, BrokerReport]
+    skillCount: int
+    skillsDigest: str  # of what is on disk
+    missing: list[str]  # digests to send
+    failed: dict[str, str]  # path -> why it is not projected
+    idleSeconds: float  # 0 while a command or transfer runs
+
+
+class Events(TypedDict):
+    report: Report
+    last: int  # pass it as `after` next time
+    events: list[dict[str, Any]]  # AuditEvent.to_json()
+
+
+class BrokerState(TypedDict):
+    type: Literal["state"]
+    serial: int
+    binding: Binding | None
+    integration: IntegrationState | None
+
+
+class BrokerStatus(BrokerReport):
+    """Sent on connecting, when readiness changes, and as the answer to each BrokerState."""
+
+    type: Literal["status"]
+    serial: int  # of the last state taken; 0 for none
+
+
+class BrokerEvent(TypedDict):
+    """The keeper adds user, session and run, so a peer cannot speak for someone else."""
+
+    type: Literal["event"]
+    action: str
+    details: dict[str, Any]

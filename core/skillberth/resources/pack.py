@@ -1,0 +1,56 @@
+"""SkillPack: one source, many Skills."""
+
+from pydantic import ConfigDict, Field
+
+from skillberth.resources.base import Duration, Model, ShortName, Status, UserId, at_least, rules
+from skillberth.resources.skill import PLACEMENT_RULES, Category, Overrides, Waiver
+from skillberth.resources.sources import PackSource
+
+
+class SkillPackSpec(Model):
+    model_config = ConfigDict(json_schema_extra=rules(*PLACEMENT_RULES, at_least("interval", "1s")))
+
+    source: PackSource
+    """Where the skills come from."""
+    include: list[str] = Field(default_factory=list, max_length=1024)
+    """Glob patterns on a skill's name or folder. Default: every skill."""
+    exclude: list[str] = Field(default_factory=list, max_length=1024)
+    """Glob patterns on a skill's name or folder. They beat include."""
+    category: Category = "public"
+    """The category of the pack's Skills."""
+    owner: UserId | None = None
+    """The user of a custom pack."""
+    provider: ShortName | None = None
+    """The provider of an integrations pack."""
+    labels: dict[str, str] = Field(default_factory=dict, max_length=64)
+    """Labels for the pack's Skills, for profiles to select by."""
+    interval: Duration = "10m"
+    """How often the source is checked."""
+    waivers: list[Waiver] = Field(default_factory=list, max_length=256)
+    """Findings that do not block, in whichever skill holds that file. Changing them needs the verb `waive`."""
+    overrides: dict[str, Overrides] = Field(default_factory=dict, max_length=1024)
+    """Declarations by skill name. Changing them needs the RBAC verb `waive`."""
+
+
+class PackFailure(Model):
+    path: str
+    """The skill's folder in the source."""
+    reason: str
+    """Why it is not served, in one CamelCase word."""
+    message: str
+    """The cause and the fix."""
+
+
+class SkillPackStatus(Status):
+    revision: str | None = None
+    """What the source last resolved to."""
+    digest: str | None = None
+    """Covers the content of all the pack's skills."""
+    skill_count: int | None = None
+    """How many skills the pack holds."""
+    ready_count: int | None = None
+    """How many of them are Ready."""
+    failures: list[PackFailure] = Field(default_factory=list)
+    """The skills that were refused."""
+    observed_refresh: str | None = None
+    """The value of the annotation skillberth.dev/refresh that was last acted on."""

@@ -1,0 +1,111 @@
+"""SandboxProfile: what an admin lets a sandbox be."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from skillberth.resources.base import (
+    Duration,
+    EgressRule,
+    LabelSelector,
+    Model,
+    ObjectName,
+    Quantity,
+    SecretRef,
+    ShortName,
+    Status,
+    at_least,
+    rules,
+    variable_names,
+)
+
+
+class Resources(Model):
+    requests: dict[str, Quantity] = Field(default_factory=dict)
+    """What the scheduler reserves. Resources left out keep their defaults."""
+    limits: dict[str, Quantity] = Field(default_factory=dict)
+    """The most that the container may use. Resources left out keep their defaults."""
+
+
+class Toleration(Model):
+    key: str | None = None
+    """The taint's key."""
+    operator: Literal["Equal", "Exists"] | None = None
+    """How the key relates to the value."""
+    value: str | None = None
+    """The taint's value."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """The taint's effect. Default: all."""
+    toleration_seconds: int | None = None
+    """How long a NoExecute taint is tolerated."""
+
+
+class Egress(Model):
+    internet: bool = True
+    """Whether public addresses can be reached."""
+    allow: list[EgressRule] = Field(default_factory=list, max_length=64)
+    """Further destinations."""
+
+
+class Workspace(Model):
+    persistent: bool = False
+    """Whether /mnt/user-data is a volume claim that outlives the Pod."""
+    size: Quantity = "1Gi"
+    """The size of /mnt/user-data."""
+    storage_class_name: ObjectName | None = None
+    """The storage class of a persistent workspace. Default: the cluster's."""
+
+
+class WarmPool(Model):
+    size: int = Field(default=0, ge=0, le=500)
+    """How many started Pods wait for a session."""
+
+
+class SandboxProfileSpec(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            variable_names("env"), at_least("idleTimeout", "1s"), at_least("maxLifetime", "1s")
+        )
+    )
+
+    image: str | None = None
+    """Any image with Python 3.9 or later and a shell. Default: the release's sandbox image."""
+    image_pull_secrets: list[SecretRef] = Field(default_factory=list)
+    """Secrets for pulling the Pod's images, beside the release's."""
+    resources: Resources = Field(default_factory=Resources)
+    """Requests and limits of the sandbox container."""
+    runtime_class_name: ObjectName | None = None
+    """A stronger runtime, such as gVisor or Kata."""
+    priority_class_name: ObjectName | None = None
+    """The Pod's priority class."""
+    node_selector: dict[str, str] = Field(default_factory=dict)
+    """Labels that the node must have."""
+    tolerations: list[Toleration] = Field(default_factory=list)
+    """Taints that the Pod tolerates."""
+    env: dict[str, str] = Field(default_factory=dict, max_length=128)
+    """Environment variables of the sandbox. Commands do not inherit names that look like secrets."""
+    skill_selector: LabelSelector = Field(default_factory=LabelSelector)
+    """The Skills that sessions may get. Default: all."""
+    integrations: list[ShortName] = Field(
+        default_factory=list, max_length=16, json_schema_extra={"x-kubernetes-list-type": "set"}
+    )
+    """The Integrations in the Pod."""
+    egress: Egress = Field(default_factory=Egress)
+    """Where the Pod may connect, beside DNS."""
+    workspace: Workspace = Field(default_factory=Workspace)
+    """The user's files."""
+    idle_timeout: Duration = "10m"
+    """An idle session is suspended after this if its workspace is persistent, and ended if not."""
+    max_lifetime: Duration = "24h"
+    """A session ends this long after it was created."""
+    max_sessions_per_user: int = Field(default=10, ge=1)
+    """How many Pods of this profile one user may hold."""
+    warm_pool: WarmPool = Field(default_factory=WarmPool)
+    """Pods started ahead of need."""
+
+
+class SandboxProfileStatus(Status):
+    warm: int | None = None
+    """How many warm Pods are ready to be claimed."""
+    sessions: int | None = None
+    """How many sessions hold a Pod."""

@@ -1,0 +1,144 @@
+"""Skill: one package, and the operator's verdict on it."""
+
+from typing import Annotated, Literal
+
+from pydantic import ConfigDict, Field
+
+from skillberth.resources.base import (
+    Digest,
+    Duration,
+    Model,
+    Sha256,
+    ShortName,
+    Status,
+    Timestamp,
+    UserId,
+    at_least,
+    rules,
+    unchanging,
+)
+from skillberth.resources.sources import SkillSource
+
+Category = Literal["public", "integrations", "custom", "legacy"]
+
+PLACEMENT_RULES = (
+    ("has(self.owner) == (self.category == 'custom')", "set owner for category custom, and only there"),
+    (
+        "has(self.provider) == (self.category == 'integrations')",
+        "set provider for category integrations, and only there",
+    ),
+    unchanging("category"),
+    unchanging("owner"),
+    unchanging("provider"),
+)
+
+_SEGMENT = r"[A-Za-z0-9_][A-Za-z0-9._-]*"
+
+
+class Waiver(Model):
+    rule: str = Field(min_length=1, max_length=100)
+    """The id of the rule that the finding names."""
+    file: str = Field(min_length=1, max_length=1024)
+    """The file's path within the skill."""
+    sha256: Sha256
+    """The file's checksum, so that changed content needs a new waiver."""
+    reason: str = Field(min_length=1, max_length=1024)
+    """Why the finding is acceptable."""
+
+
+class Overrides(Model):
+    required_secrets: list[Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]] | None = Field(
+        default=None, max_length=64
+    )
+    """Replaces `required-secrets` of SKILL.md."""
+    allowed_tools: list[str] | None = Field(default=None, max_length=256)
+    """Replaces `allowed-tools` of SKILL.md. An empty list allows only the tools that always stay."""
+
+
+class SkillSpec(Model):
+    model_config = ConfigDict(json_schema_extra=rules(*PLACEMENT_RULES, at_least("interval", "1s")))
+
+    enabled: bool = True
+    """Whether any sandbox gets the skill."""
+    category: Category = "public"
+    """Who gets the skill. For one name, custom beats legacy, which beats integrations, then public."""
+    owner: UserId | None = None
+    """The user of a custom skill."""
+    provider: ShortName | None = None
+    """The provider of an integrations skill."""
+    directory: str | None = Field(default=None, pattern=rf"^{_SEGMENT}(/{_SEGMENT})*$", max_length=255)
+    """The skill's folder below its category's root. Default: the name in SKILL.md."""
+    source: SkillSource
+    """Where the content comes from."""
+    interval: Duration = "10m"
+    """How often a source that can change is checked."""
+    waivers: list[Waiver] = Field(default_factory=list, max_length=256)
+    """Findings that do not block. Changing them needs the RBAC verb `waive`."""
+    overrides: Overrides | None = None
+    """Declarations for a skill that one cannot edit. Changing them needs the RBAC verb `waive`."""
+
+
+class SecretStatus(Model):
+    name: str
+    """The name of the secret and of its environment variable."""
+    optional: bool = False
+    """Whether the skill works without it."""
+
+
+class FindingStatus(Model):
+    rule: str
+    """The rule's id."""
+    severity: Literal["CRITICAL", "HIGH", "MEDIUM", "LOW"]
+    """CRITICAL blocks, unless it is waived."""
+    file: str | None = None
+    """The file's path within the skill."""
+    line: int | None = None
+    """The line, counted from 1."""
+    sha256: str | None = None
+    """The file's checksum, as a waiver needs it."""
+    message: str
+    """What was found."""
+    remediation: str | None = None
+    """What to do about it."""
+    waived: bool = False
+    """Whether a waiver covers it."""
+
+
+class Revision(Model):
+    digest: Digest
+    """The bundle. Setting spec.source.bundle.digest to it rolls back."""
+    revision: str | None = None
+    """What the source resolved to."""
+    admitted_at: Timestamp
+    """When it was admitted."""
+
+
+class SkillStatus(Status):
+    skill_name: str | None = None
+    """The name in SKILL.md."""
+    description: str | None = None
+    """The description in SKILL.md."""
+    license: str | None = None
+    """The license in SKILL.md."""
+    path: str | None = None
+    """The skill's folder in a sandbox. Absent while the skill is not served."""
+    digest: Digest | None = None
+    """The bundle that is served: the last one admitted. Absent while the skill is not served."""
+    revision: str | None = None
+    """What the source resolved to for that bundle."""
+    allowed_tools: list[str] | None = None
+    """The tools that the skill limits an agent to. Absent: no limit."""
+    required_secrets: list[SecretStatus] = Field(default_factory=list)
+    """The request secrets that the skill may receive."""
+    secrets_autonomous: bool | None = None
+    """Whether it receives them when an agent picks it, and not only when a user does."""
+    scanned: bool | None = None
+    """False if the served bundle was admitted with scanning switched off."""
+    findings: list[FindingStatus] = Field(default_factory=list)
+    """What the scanner found in the newest revision, the gravest first."""
+    warnings: list[str] = Field(default_factory=list)
+    """What had to be repaired or looks unintended."""
+    history: list[Revision] = Field(default_factory=list)
+    """The revisions admitted most recently, the oldest first."""
+    observed_refresh: str | None = None
+    """The value of the annotation skillberth.dev/refresh that was last acted on."""
