@@ -1,0 +1,140 @@
+"""Hides secret values in text and in byte streams, also in the encodings that tools print by accident.
+
+This is a safety net, not a boundary: code that can read a value can print it in a form not known here.
+Standard library only, because the broker imports it.
+"""
+
+import base64
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote, quote_plus
+
+MASK = "[REDACTED]"
+SHORTEST = 4  # a shorter value matches ordinary output everywhere, and the pattern would reveal it
+
+_SHORTEST_FRAGMENT = 6
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+# `base64` and `xxd -p` wrap their output. Only a break after a long run counts, so short lines never wait.
+_RUN = 32
+_WRAP = re.compile(rb"[\r\n](?<=[A-Za-z0-9+/_-]{%d}[\r\n])(?:(?<=\r)\n)?" % _RUN)
+
+
+def mask(text: str, values: Iterable[str]) -> str:
+    masker = StreamMasker(values)
+    data = text.encode("utf-8", "surrogatepass")
+    return (masker.feed(data) + masker.flush()).decode("utf-8", "surrogatepass")
+
+
+class StreamMasker:
+    """Gives the same result however the stream is cut. It holds back only what may begin a secret."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        variants = {variant for value in values for variant in (value, value.strip())}
+        self._forms = {form for value in variants if len(value) >= SHORTEST for form in _forms(value)}
+        self._window = 2 * (max(map(len, self._forms), default=0) + _RUN + 2)
+        self._buffer = b""
+        self._done = 0  # how much of the buffer has been passed on
+        self.count = 0  # how many places have been masked
+
+    def feed(self, chunk: bytes) -> bytes:
+        if not self._forms:
+            return chunk
+        self._buffer += chunk
+        return self._release(final=False)
+
+    def flush(self) -> bytes:
+        rest = self._release(final=True)
+        self._buffer, self._done = b"", 0
+        return rest
+
+    def _release(self, *, final: bool) -> bytes:
+        buffer, done = self._buffer, self._done
+        spans: list[tuple[int, int]] = []
+        hold = len(buffer)
+        for view in _views(buffer):
+            for form in self._forms:
+                spans += view.matches(form)
+                if not final:
+                    hold = min(hold, view.unfinished(form))
+        pieces = []
+        for start, end in sorted(spans):
+            if start > hold:
+                break
+            if start >= done:  # else it overlaps a place that has its mask already
+                pieces += [buffer[done:start], MASK.encode()]
+                self.count += 1
+            done = max(done, end)
+        pieces.append(buffer[done:hold])
+        dropped = max(0, len(buffer) - self._window)
+        self._buffer, self._done = buffer[dropped:], max(done, hold) - dropped
+        return b"".join(pieces)
+
+
+class _View:
+    """The buffer with some spans left out. Results are positions in the whole buffer."""
+
+    def __init__(self, buffer: bytes, gaps: Iterable[tuple[int, int]] = ()) -> None:
+        self._size = len(buffer)
+        self._starts, self._origins = [0], [0]
+        pieces = []
+        for start, end in gaps:
+            pieces.append(buffer[self._origins[-1] : start])
+            self._starts.append(self._starts[-1] + len(pieces[-1]))
+            self._origins.append(end)
+        self._data = b"".join([*pieces, buffer[self._origins[-1] :]])
+
+    def matches(self, form: bytes) -> Iterator[tuple[int, int]]:
+        at = -1
+        while (at := self._data.find(form, at + 1)) >= 0:
+            yield self._origin(at), self._origin(at + len(form) - 1) + 1
+
+    def unfinished(self, form: bytes) -> int:
+        """Where a match begins that the next chunk could complete, or else the end."""
+        at = max(len(self._data) - len(form), -1)
+        while (at := self._data.find(form[:1], at + 1)) >= 0:
+            if form.startswith(self._data[at:]):
+                return self._origin(at)
+        return self._size
+
+    def _origin(self, position: int) -> int:
+        piece = bisect_right(self._starts, position) - 1
+        return self._origins[piece] + position - self._starts[piece]
+
+
+def _views(buffer: bytes) -> list[_View]:
+    wraps = [wrap.span() for wrap in _WRAP.finditer(buffer)]
+    return [_View(buffer), _View(buffer, wraps)] if wraps else [_View(buffer)]
+
+
+def _forms(value: str) -> Iterator[bytes]:
+    raw = value.encode("utf-8", "surrogatepass")
+    for text in (value, raw.hex(), raw.hex().upper(), *_escaped(value), *_url_encoded(raw)):
+        yield text.encode("utf-8", "surrogatepass")
+    for form in _base64_encoded(raw):
+        if len(form) >= _SHORTEST_FRAGMENT:
+            yield from (form, form.translate(_URL_SAFE))
+
+
+def _escaped(value: str) -> Iterator[str]:
+    yield repr(value)[1:-1]
+    for ascii_only in (True, False):
+        text = json.dumps(value, ensure_ascii=ascii_only)[1:-1]
+        yield text
+        yield text.replace("/", "\\/")  # PHP
+        yield re.sub("[<>&]", lambda found: f"\\u{ord(found[0]):04x}", text)  # Go
+
+
+def _url_encoded(raw: bytes) -> Iterator[str]:
+    for text in (quote(raw, safe=""), quote(raw), quote(raw, safe="!'()*"), quote_plus(raw)):
+        yield text
+        yield re.sub("%..", lambda found: found[0].lower(), text)
+
+
+def _base64_encoded(raw: bytes) -> Iterator[bytes]:
+    for offset, shared in enumerate((0, 2, 3)):  # leading characters that also depend on what came before
+        padded = bytes(offset) + raw
+        encoded = base64.b64encode(padded)
+        yield encoded[shared : len(padded) * 4 // 3]  # followed by anything
+        yield encoded[shared:].rstrip(b"=")  # at the end
