@@ -1,0 +1,24 @@
+"""The agent: LangChain's `create_agent` with the middlewares that give skills their meaning.
+
+docs/agent.md names the part of this package that is public.
+"""
+
+from skillberth_gateway.agent.context import RunContext
+from skillberth_gateway.agent.ports import CustomSkills, SkillLibrary
+from skillberth_gateway.agent.runtime import AgentRuntime
+from skillberth_gateway.agent.sandboxes import ThreadSandboxes
+from skillberth_gateway.agent.settings import DEFAULT_AGENT, AgentSettings, Settings, UnknownAgentError
+from skillberth_gateway.agent.state import ActiveSkill
+
+__all__ = [
+    "DEFAULT_AGENT",
+    "ActiveSkill",
+    "AgentRuntime",
+    "AgentSettings",
+    "CustomSkills",
+    "RunContext",
+    "Settings",
+    "SkillLibrary",
+    "ThreadSandboxes",
+    "UnknownAgentError",
+]

@@ -1,0 +1,36 @@
+"""What the agent needs from its host. Each method raises a SkillberthError that a user may read."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from skillberth.bundle import File
+from skillberth.catalog import Catalog, Viewer
+
+
+class SkillLibrary(Protocol):
+    """The live catalog. All but `files` answer from memory: they are asked at every model call."""
+
+    @property
+    def catalog(self) -> Catalog: ...
+
+    @property
+    def trusted(self) -> bool:
+        """False until the first listing, and while changes may be going unseen."""
+
+    def viewer(self, user: str, profile: str = "default", allowlist: frozenset[str] | None = None) -> Viewer:
+        """The user with the skills they switched off, and the selector of that SandboxProfile."""
+
+    async def files(self, digest: str) -> Sequence[File]:
+        """The files of a bundle."""
+
+
+class CustomSkills(Protocol):
+    """A user's own skills, through the same checks as the skills routes."""
+
+    async def read(self, user: str, name: str) -> Sequence[File] | None:
+        """None if the user has no custom skill of that name."""
+
+    async def write(self, user: str, name: str, files: Sequence[File], *, action: str, thread: str) -> None:
+        """Creates or replaces the whole package for the agent, and returns once it is served."""
+
+    async def delete(self, user: str, name: str, *, thread: str) -> None: ...

@@ -1,0 +1,34 @@
+"""One sandbox for each user and thread, made on first use."""
+
+from skillberth.client import Provisioner, Sandbox
+
+from skillberth.naming import short_hash
+from skillberth_gateway.agent.settings import AgentSettings
+
+
+def sandbox_id(user: str, thread: str) -> str:
+    return short_hash(user, thread, length=32)
+
+
+class ThreadSandboxes:
+    """Holds no state, so every replica finds the same sandbox."""
+
+    def __init__(self, provisioner: Provisioner) -> None:
+        self._provisioner = provisioner
+
+    async def acquire(self, user: str, thread: str, agent: AgentSettings) -> Sandbox:
+        """The running sandbox, with the agent's profile and skills."""
+        return await self._provisioner.create(
+            sandbox_id(user, thread),
+            user=user,
+            thread=thread,
+            profile=agent.profile,
+            skills=None if agent.skills is None else sorted(agent.skills),
+        )
+
+    async def find(self, user: str, thread: str) -> Sandbox | None:
+        """The sandbox, if the thread has one."""
+        return await self._provisioner.get(sandbox_id(user, thread))
+
+    async def release(self, user: str, thread: str) -> None:
+        await self._provisioner.delete(sandbox_id(user, thread))

@@ -1,0 +1,35 @@
+"""What a thread stores beside its messages. It is a stored format: keys are only ever added."""
+
+from typing import Annotated, Any, NotRequired
+
+from langchain.agents import AgentState
+from langchain.agents.middleware.types import OmitFromInput
+from typing_extensions import TypedDict
+
+SKILL_CONTEXT_SIZE = 8
+
+
+class ActiveSkill(TypedDict):
+    """Only `path` has any effect. The rest is for people who look at the thread."""
+
+    name: str
+    path: str  # of the SKILL.md
+    description: str
+    loaded_at: str
+
+
+def merge_skill_context(current: list[ActiveSkill], added: list[ActiveSkill]) -> list[ActiveSkill]:
+    """Reading a skill again makes it the newest. An empty update clears the list."""
+    if not added:
+        return []
+    paths = {entry["path"] for entry in added}
+    return [*(entry for entry in current if entry["path"] not in paths), *added][-SKILL_CONTEXT_SIZE:]
+
+
+def merge_artifacts(current: list[str], added: list[str]) -> list[str]:
+    return list(dict.fromkeys([*current, *added]))
+
+
+class ThreadState(AgentState[Any]):
+    skill_context: NotRequired[Annotated[list[ActiveSkill], OmitFromInput, merge_skill_context]]
+    artifacts: NotRequired[Annotated[list[str], OmitFromInput, merge_artifacts]]
