@@ -1,0 +1,107 @@
+"""One HTTP exchange, and what its failures mean. Messages never hold a URL: sandbox URLs hold tokens."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from skillberth.client._errors import GONE, ProvisionerError, SandboxGoneError
+
+# A replica that shuts down can refuse connections for a moment before its Service forgets it.
+_RECONNECT_PAUSES = (0.1, 0.4, 1.0)
+_LARGEST_REPLY = 128 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    method: str
+    target: str  # path and query, percent-encoded
+    timeout: float  # the longest silence, in seconds
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    body: bytes | AsyncIterable[bytes] | None = field(default=None, repr=False)
+
+
+class Connections:
+    """Keeps connections to one provisioner open."""
+
+    def __init__(self, url: str) -> None:
+        self._url = URL(url)
+        if self._url.scheme not in ("http", "https") or not self._url.host:
+            raise ProvisionerError(
+                0, "the provisioner's URL must look like http://skillberth-provisioner:8002"
+            )
+        self._http: aiohttp.ClientSession | None = None
+
+    async def send(self, call: Call) -> aiohttp.ClientResponse:
+        for pause in _RECONNECT_PAUSES:
+            try:
+                return await self._send_once(call)
+            except aiohttp.ClientConnectorError:  # nothing was sent
+                await asyncio.sleep(pause)
+        return await self._send_once(call)
+
+    async def close(self) -> None:
+        if self._http:
+            await self._http.close()
+            self._http = None
+
+    async def _send_once(self, call: Call) -> aiohttp.ClientResponse:
+        if self._http is None:  # made on first use, because it needs a running loop
+            # Commands run long, so a cap on connections would queue calls behind them.
+            self._http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+        return await self._http.request(
+            call.method,
+            URL(str(self._url).rstrip("/") + call.target, encoded=True),
+            headers=call.headers,
+            data=call.body,
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=call.timeout),
+        )
+
+
+@contextmanager
+def transport_errors() -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.ClientConnectorError as error:
+        message = f"cannot reach the provisioner at {error.host}:{error.port}: {error.os_error}"
+        raise ProvisionerError(0, message, "Unreachable") from None
+    except TimeoutError:
+        raise ProvisionerError(0, "the provisioner did not answer in time", "TimedOut") from None
+    except aiohttp.ClientError as error:
+        message = f"the connection broke ({type(error).__name__}); the call may have taken effect"
+        raise ProvisionerError(0, message, "Interrupted") from None
+
+
+async def read_body(response: aiohttp.ClientResponse, limit: int = _LARGEST_REPLY) -> bytes:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > limit:
+            raise ProvisionerError(413, f"the reply is over {limit:,} bytes; download it as a file instead")
+    return bytes(body)
+
+
+async def read_json(response: aiohttp.ClientResponse, limit: int = _LARGEST_REPLY) -> dict[str, Any]:
+    """Raises the error that the reply describes, if it describes one."""
+    body = await read_body(response, limit)
+    try:
+        reply = json.loads(body)
+    except ValueError:
+        reply = None
+    if not isinstance(reply, dict):
+        raise ProvisionerError(response.status, body[:300].decode(errors="replace") or "the reply is empty")
+    if response.status >= 300 or reply.get("success") is False:
+        raise refusal(response.status, reply)
+    return reply
+
+
+def refusal(status: int, reply: Mapping[str, Any]) -> ProvisionerError:
+    message = str(reply.get("message") or reply.get("detail") or f"HTTP {status}")
+    reason = reply.get("reason")
+    return (SandboxGoneError if reason == GONE else ProvisionerError)(status, message, reason)

@@ -1,0 +1,99 @@
+"""The sessions API."""
+
+import builtins
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+from urllib.parse import quote, urlencode
+
+from skillberth.client._errors import SandboxGoneError
+from skillberth.client._http import Call, Connections, read_json, transport_errors
+from skillberth.client._sandbox import START_SECONDS, Sandbox
+
+_TIMEOUT = 45.0
+
+
+class Provisioner:
+    """Use it as an async context manager, or call `close`. Its sandboxes share its connections."""
+
+    def __init__(self, url: str, api_key: str) -> None:
+        self._connections = Connections(url)
+        self._headers = {"X-API-Key": api_key.strip(), "Content-Type": "application/json"}
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._connections.close()
+
+    async def create(
+        self,
+        sandbox_id: str,
+        *,
+        user: str = "default",
+        thread: str | None = None,
+        profile: str | None = None,
+        skills: Iterable[str] | None = None,
+        wait: bool = True,
+    ) -> Sandbox:
+        """Repeating it returns the same sandbox, woken if it slept, and now limited to `skills`."""
+        if isinstance(skills, str):
+            raise TypeError("skills must be a list of names, not one string")
+        body = {
+            "sandbox_id": sandbox_id,
+            "user_id": user,
+            "thread_id": thread,
+            "profile": profile,
+            "skills": None if skills is None else sorted(skills),
+            "wait": wait,
+        }
+        return self._sandbox(await self._call("POST", "/api/sandboxes", body, _TIMEOUT + START_SECONDS))
+
+    async def get(self, sandbox_id: str) -> Sandbox | None:
+        try:
+            return self._sandbox(await self._call("GET", _path(sandbox_id)))
+        except SandboxGoneError:
+            return None
+
+    async def list(self, user: str | None = None) -> builtins.list[Sandbox]:
+        """The sandboxes that this key made."""
+        query = "" if user is None else "?" + urlencode({"user": user})
+        reply = await self._call("GET", f"/api/sandboxes{query}")
+        return [self._sandbox(described) for described in reply["sandboxes"]]
+
+    async def delete(self, sandbox_id: str) -> None:
+        """Ends the session and removes its files. One that is gone already is no error."""
+        await self._call("DELETE", _path(sandbox_id))
+
+    async def audit(self) -> dict[str, Any]:
+        """The inventory that docs/audit.md describes. Only the key named `gateway` may read it."""
+        return await self._call("GET", "/api/audit")
+
+    def attach(self, sandbox_url: str) -> Sandbox:
+        """The sandbox behind a URL that was handed out earlier. It makes no call."""
+        name = sandbox_url.rstrip("/").split("/")[-2]
+        return self._sandbox({"sandbox_id": name, "sandbox_url": sandbox_url, "status": "Unknown"})
+
+    def _sandbox(self, described: Mapping[str, Any]) -> Sandbox:
+        # The address that we were given works from here; the advertised one may not, as in a port-forward.
+        root = "/s/" + "/".join(described["sandbox_url"].rstrip("/").split("/")[-2:])
+        return Sandbox(self._connections.send, root, described)
+
+    async def _call(
+        self, method: str, target: str, body: object = None, timeout: float = _TIMEOUT
+    ) -> dict[str, Any]:
+        call = Call(
+            method, target, timeout, self._headers, None if body is None else json.dumps(body).encode()
+        )
+        with transport_errors():
+            async with await self._connections.send(call) as response:
+                return await read_json(response)
+
+
+def _path(sandbox_id: str) -> str:
+    if not sandbox_id:
+        raise ValueError("sandbox_id is empty")
+    return "/api/sandboxes/" + quote(sandbox_id, safe="")
