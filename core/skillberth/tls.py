@@ -40,6 +40,7 @@ class Identity:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if self._server else ssl.PROTOCOL_TLS_CLIENT)
         context.minimum_version = ssl.TLSVersion.TLSv1_3
         context.verify_mode = ssl.CERT_REQUIRED
+        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # the CA may be an intermediate
         context.load_verify_locations(self._folder / "ca.crt")
         context.load_cert_chain(self._folder / "tls.crt", self._folder / "tls.key")
         if self._server:

@@ -56,7 +56,7 @@ class Kube:
         try:
             if _NAMESPACE_FILE.exists() and not os.environ.get("KUBECONFIG") and not context:
                 config.load_incluster_config(configuration)
-                return cls(configuration, namespace or _NAMESPACE_FILE.read_text())  # noqa: ASYNC240
+                return cls(configuration, namespace or _NAMESPACE_FILE.read_text())
             loader = await config.load_kube_config(
                 os.environ.get("KUBECONFIG"), context, configuration, persist_config=False
             )

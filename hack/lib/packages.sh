@@ -1,0 +1,122 @@
+# shellcheck shell=bash
+# The back end of hack/cluster for Debian 12 with root and no Docker engine. The node (node.sh) has its
+# own network, mount and process namespaces, and no route out, so it pulls no image.
+
+export CLUSTER_DIR=${SKILLBERTH_CLUSTER_DIR:-/var/lib/skillberth-cluster}
+export STATE=$CLUSTER_DIR/state NODE_IP=10.77.0.1 PAUSE_IMAGE=localhost/skillberth/pause:1
+export PATH=$CLUSTER_DIR/tools/bin:$PATH
+BASE_IMAGE=localhost/skillberth/base:1
+API_SERVICE_IP=10.79.0.1
+
+node_pid() {
+  local pid
+  pid=$(cat "$CLUSTER_DIR/node.pid" 2>/dev/null) && grep -qa node.sh "/proc/$pid/cmdline" 2>/dev/null && echo "$pid"
+}
+
+install_tools() {
+  [[ -x $CLUSTER_DIR/tools/bin/kubelet ]] && return
+  mkdir -p "$CLUSTER_DIR"
+  micromamba create -y -q -p "$CLUSTER_DIR/tools" -c conda-forge \
+    kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm coredns >&2
+}
+
+has_image() { buildah inspect --type image "$1" >/dev/null 2>&1; }
+
+# Stand-ins for the two images that would otherwise be pulled.
+build_base_images() {
+  local work
+  if ! has_image $PAUSE_IMAGE; then
+    work=$(buildah from scratch)
+    buildah copy -q "$work" /usr/bin/catatonit /pause
+    buildah config --entrypoint '["/pause", "-P"]' "$work" 2>/dev/null
+    buildah commit -q --rm "$work" $PAUSE_IMAGE >/dev/null
+  fi
+  if ! has_image $BASE_IMAGE; then
+    mmdebstrap --quiet --variant=minbase --include=python3,python3-venv,ca-certificates \
+      bookworm "$CLUSTER_DIR/base.tar"
+    work=$(buildah from scratch)
+    buildah add -q "$work" "$CLUSTER_DIR/base.tar" /
+    buildah config --env PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$work"
+    buildah commit -q --rm "$work" $BASE_IMAGE >/dev/null
+    rm "$CLUSTER_DIR/base.tar"
+  fi
+}
+
+cmd_running() { node_pid >/dev/null && [[ -e $STATE/ready ]]; }
+
+cmd_tool() {
+  install_tools
+  "$@"
+}
+
+cmd_up() {
+  cmd_running && return
+  "$HACK/apt-install" containerd runc containernetworking-plugins etcd-server iptables conntrack \
+    iproute2 procps buildah mmdebstrap catatonit openssl
+  install_tools
+  build_base_images
+  cmd_down
+  mkdir -p "$STATE/log"
+  echo "cluster: starting; logs are in $STATE/log" >&2
+  # The node is process 1 of its own PID namespace: when it ends, every Pod and mount goes with it.
+  setsid unshare --net --mount --uts --ipc --pid --mount-proc --kill-child \
+    catatonit -- "$HACK/lib/node.sh" </dev/null >"$STATE/log/node.log" 2>&1 &
+  await 10 "the node process" pgrep -P $!
+  pgrep -P $! >"$CLUSTER_DIR/node.pid"
+  until [[ -e $STATE/started ]]; do
+    kill -0 $! 2>/dev/null || die "the node stopped: $(tail -n 3 "$STATE/log/node.log")"
+    sleep 0.2
+  done
+  cmd_load $PAUSE_IMAGE
+  await 120 "the node" cmd_run kubectl wait --for=condition=Ready node/dev --timeout=1s
+  await 60 "the default service account" cmd_run kubectl get serviceaccount default
+  await 60 "Service routing" cmd_run timeout 1 bash -c "</dev/tcp/$API_SERVICE_IP/443"
+  touch "$STATE/ready"
+}
+
+cmd_run() {
+  local pid
+  [[ ${SKILLBERTH_HOST_IP:-} == "$NODE_IP" ]] && { "$@"; return; } # already inside
+  pid=$(node_pid) || die "not running; start it with: hack/cluster up"
+  KUBECONFIG=$STATE/super-admin.conf SKILLBERTH_HOST_IP=$NODE_IP \
+    nsenter --target "$pid" --net --mount --uts --ipc --pid --wdns="$PWD" -- "$@"
+}
+
+cmd_route() { :; } # `run` is already on the node's network
+
+# A later --build-arg BASE among the arguments wins.
+cmd_build() {
+  buildah bud --layers --network host --secret id=ca,src=/etc/ssl/certs/ca-certificates.crt \
+    --build-arg BASE=$BASE_IMAGE "$@"
+}
+
+# Goes through one OCI layout and sends only the layers that the node lacks, so a code change loads in a second.
+cmd_load() {
+  local image layout=$STATE/images
+  for image in "$@"; do
+    rm -f "$layout/index.json"
+    buildah push -q --disable-compression "$image" "oci:$layout:$image"
+    cmd_run ctr --namespace k8s.io content ls -q | sed 's|^sha256:|blobs/sha256/|' >"$STATE/held"
+    tar -C "$layout" -c --exclude-from "$STATE/held" oci-layout index.json blobs |
+      cmd_run ctr --namespace k8s.io images import - >/dev/null
+  done
+}
+
+cmd_api() {
+  if [[ $1 == stop ]]; then
+    touch "$STATE/api.stopped"
+    cmd_run bash -c "kill -KILL $(cat "$STATE/api.pid")"
+  else
+    rm -f "$STATE/api.stopped"
+  fi
+}
+
+cmd_down() {
+  local pid
+  if pid=$(node_pid); then
+    kill -KILL "$pid"
+    await 60 "the node to stop" test ! -e "/proc/$pid/cmdline"
+    find /sys/fs/cgroup -depth -type d -path '*/kubepods*' -delete 2>/dev/null || true
+  fi
+  rm -rf "$STATE" "$CLUSTER_DIR/node.pid"
+}
