@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 from urllib.parse import quote, urlencode
 
-from skillberth.client._errors import SandboxGoneError
-from skillberth.client._http import Call, Connections, read_json, transport_errors
-from skillberth.client._sandbox import START_SECONDS, Sandbox
+from skillberth.client.errors import SandboxGoneError
+from skillberth.client.exchange import Call, Connections, read_json, transport_errors
+from skillberth.client.sandbox import START_SECONDS, Sandbox
 
 _TIMEOUT = 45.0
 

@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from skillberth.client._errors import GONE, ProvisionerError, SandboxGoneError
+from skillberth.client.errors import GONE, ProvisionerError, SandboxGoneError
 
 # A replica that shuts down can refuse connections for a moment before its Service forgets it.
 _RECONNECT_PAUSES = (0.1, 0.4, 1.0)

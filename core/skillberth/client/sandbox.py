@@ -8,9 +8,9 @@ from urllib.parse import quote, urlencode
 
 import aiohttp
 
-from skillberth.client._errors import ProvisionerError
-from skillberth.client._http import Call, read_json, refusal, transport_errors
-from skillberth.client._results import CommandResult, FileInfo, Match, Matches, Output
+from skillberth.client.errors import ProvisionerError
+from skillberth.client.exchange import Call, read_json, refusal, transport_errors
+from skillberth.client.results import CommandResult, FileInfo, Match, Matches, Output
 from skillberth.protocol import NOTICE_HEADER, RUN_HEADER
 
 START_SECONDS = 120.0  # how long the provisioner holds a call for a sandbox that starts or wakes

@@ -1,0 +1,58 @@
+"""What the provisioner knows of the cluster. Watches feed it, and it keeps answering while they are broken."""
+
+import asyncio
+import contextlib
+
+from skillberth.catalog import Catalog
+from skillberth.kube import Informer, Kube, Obj, kinds
+from skillberth.naming import PROVISIONER_KEYS_SECRET
+
+
+class Cache:
+    def __init__(self, kube: Kube) -> None:
+        self.sessions = Informer(kube.api(kinds.SESSION))
+        self.profiles = Informer(kube.api(kinds.PROFILE))
+        self.integrations = Informer(kube.api(kinds.INTEGRATION))
+        self.skills = Informer(kube.api(kinds.SKILL), trim=_without_content)
+        self.keys = Informer(kube.api(kinds.SECRET), fields=f"metadata.name={PROVISIONER_KEYS_SECRET}")
+        self.informers = (self.sessions, self.profiles, self.integrations, self.skills, self.keys)
+        self.catalog = Catalog()
+        self._waiters: dict[str, set[asyncio.Event]] = {}
+        self.skills.store.subscribe(self.catalog.on_change)
+        self.sessions.store.subscribe(self._on_session)
+
+    @property
+    def synced(self) -> bool:
+        return all(informer.synced.is_set() for informer in self.informers)
+
+    def integrations_of(self, profile: Obj | None) -> dict[str, Obj | None]:
+        names = profile["spec"].get("integrations", ()) if profile else ()
+        return {name: self.integrations.store.get(name) for name in names}
+
+    async def session_changes(self, name: str, within: float) -> None:
+        """Returns at the session's next change, or when the time is up."""
+        changed = asyncio.Event()
+        waiters = self._waiters.setdefault(name, set())
+        waiters.add(changed)
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(within):
+                    await changed.wait()
+        finally:
+            waiters.discard(changed)
+            if not waiters:
+                del self._waiters[name]
+
+    def _on_session(self, old: Obj | None, new: Obj | None) -> None:
+        if session := new or old:
+            for changed in self._waiters.get(session["metadata"]["name"], ()):
+                changed.set()
+
+
+def _without_content(skill: Obj) -> Obj:
+    """Inline files can be a megabyte, and kubectl keeps a second copy in an annotation."""
+    skill["metadata"].get("annotations", {}).pop("kubectl.kubernetes.io/last-applied-configuration", None)
+    if "inline" in skill["spec"]["source"]:
+        skill["spec"]["source"] = {"inline": {}}
+    skill.get("status", {}).pop("history", None)
+    return skill

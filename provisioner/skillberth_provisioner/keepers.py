@@ -1,0 +1,148 @@
+"""Delivers a call to a session's keeper over mutual TLS.
+
+A call is tried again only where it cannot have run: no connection was made, or the keeper said so.
+"""
+
+import asyncio
+import contextlib
+import socket
+import time
+from collections.abc import AsyncIterable
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from skillberth import protocol
+from skillberth.client import ProvisionerError, SandboxGoneError
+from skillberth.client.exchange import Call, read_json
+from skillberth.client.sandbox import START_SECONDS
+from skillberth.kube import Obj
+from skillberth.tls import Identity
+from skillberth_provisioner import readiness
+from skillberth_provisioner.sessions import Sessions
+
+_CONNECT_SECONDS = 5.0
+_KEEP_ALIVE_SECONDS = 60.0  # below the keeper's, so that it never closes a connection as we use it
+_EXPLANATION_SECONDS = 10.0  # for the kubelet to notice a dead container, and the operator to say why
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+_LARGEST_REFUSAL = 2**16
+_REPORT = Call("GET", "/v1/report", timeout=10)
+
+
+class _NotDeliveredError(Exception):
+    pass
+
+
+class Keepers:
+    def __init__(self, sessions: Sessions, identity: Identity) -> None:
+        self._sessions = sessions
+        self._identity = identity
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, socket_factory=_socket
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            skip_auto_headers=("Accept-Encoding", "User-Agent"),
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+
+    async def send(self, session: Obj, call: Call) -> aiohttp.ClientResponse:
+        """Waits while the sandbox starts, wakes or restarts. The caller releases the response."""
+        deadline, pause = time.monotonic() + START_SECONDS, _FIRST_PAUSE
+        repeatable = not isinstance(call.body, AsyncIterable)
+        while True:
+            session = await self._sessions.running(session, deadline)
+            sent = False
+            try:
+                if not repeatable:
+                    await self._check_ready(session)
+                sent = True
+                return await self._attempt(session, call)
+            except _NotDeliveredError as error:
+                if time.monotonic() >= deadline or (sent and not repeatable):
+                    message = f"the sandbox does not take calls ({error}); nothing ran, so try again"
+                    raise ProvisionerError(503, message, "Unavailable") from None
+            await self._sessions.changes(session, pause)
+            pause = min(pause * 2, _LONGEST_PAUSE)
+
+    async def interruption(self, session: Obj) -> ProvisionerError:
+        """Why a call broke off. `session` is as it was when the call began."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_EXPLANATION_SECONDS):
+                while True:
+                    try:
+                        now = self._sessions.latest(session)
+                    except SandboxGoneError as gone:
+                        return gone
+                    if disruption := readiness.new_disruption(session, now):
+                        message = f"the call was interrupted: {disruption['message']}"
+                        return ProvisionerError(502, message, disruption["reason"])
+                    await self._sessions.changes(now, _EXPLANATION_SECONDS)
+        message = "the connection to the sandbox broke; the call may have taken effect, so check before repeating it"
+        return ProvisionerError(502, message, "Interrupted")
+
+    async def _check_ready(self, session: Obj) -> None:
+        """A streamed body can be sent only once, so ask first."""
+        try:
+            async with await self._request(session, _REPORT) as response:
+                report = await read_json(response)
+        except (aiohttp.ClientError, TimeoutError, ProvisionerError):
+            raise _NotDeliveredError("its keeper does not answer") from None
+        if not (
+            report["runner"] and report["configured"] and report["binding"] == session["metadata"]["uid"]
+        ):
+            raise _NotDeliveredError("it is restarting")
+
+    async def _attempt(self, session: Obj, call: Call) -> aiohttp.ClientResponse:
+        try:
+            response = await self._request(session, call)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise _NotDeliveredError(f"cannot connect to its keeper: {error}") from None
+        except TimeoutError:
+            raise ProvisionerError(504, "the sandbox did not answer in time", "TimedOut") from None
+        except aiohttp.ClientError:
+            raise await self.interruption(session) from None
+        if response.status not in (409, 502, 503):
+            return response
+        async with response:
+            said = await _message(response)
+        if response.status == 502:
+            raise await self.interruption(session)
+        raise _NotDeliveredError(said)
+
+    async def _request(self, session: Obj, call: Call) -> aiohttp.ClientResponse:
+        address = session["status"]["podIP"]
+        host = f"[{address}]" if ":" in address else address
+        return await self._http.request(
+            call.method,
+            URL(f"https://{host}:{protocol.PORT}{call.target}", encoded=True),
+            headers={**call.headers, protocol.SESSION_HEADER: session["metadata"]["uid"]},
+            data=call.body,
+            ssl=self._identity.context(),
+            server_hostname=protocol.keeper_name(session["status"]["podName"]),
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=call.timeout),
+        )
+
+
+async def _message(response: aiohttp.ClientResponse) -> str:
+    try:
+        await read_json(response, _LARGEST_REFUSAL)
+    except (ProvisionerError, aiohttp.ClientError) as error:
+        return str(error)
+    return f"HTTP {response.status}"
+
+
+def _socket(address: Any) -> socket.socket:
+    """A command may be silent for long, so only TCP itself can tell that its node has died."""
+    family, kind, proto, *_ = address
+    made = socket.socket(family, kind, proto)
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 15)
+    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5)
+    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 60_000)
+    return made

@@ -1,0 +1,68 @@
+"""What a session's status means for a caller who needs the sandbox now."""
+
+from skillberth.client import ProvisionerError, SandboxGoneError
+from skillberth.client.errors import GONE
+from skillberth.kube import Obj
+from skillberth.naming import WAKE_ANNOTATION
+from skillberth.resources.base import condition, is_observed
+
+# Somebody has to act on these, so waiting would only hide the reason. Unschedulable is not among them:
+# a cluster autoscaler answers it with a new node.
+_STATUS_BY_OBSTACLE = {
+    "UserLimit": 429,
+    "QuotaExceeded": 429,
+    "ProfileNotFound": 400,
+    "IntegrationNotFound": 503,
+    "ImagePull": 503,
+    "NoPython": 503,
+    "StartFailed": 503,
+}
+
+
+def gone() -> SandboxGoneError:
+    """The same for a wrong token and for another key's session, so that neither learns what exists."""
+    return SandboxGoneError(404, "there is no such sandbox: it has ended, or never existed; create it", GONE)
+
+
+def phase(session: Obj) -> str:
+    return str(session.get("status", {}).get("phase") or "Pending")
+
+
+def is_running(session: Obj) -> bool:
+    return (
+        phase(session) == "Running" and "podIP" in session["status"] and not session["spec"].get("suspended")
+    )
+
+
+def needs_waking(session: Obj) -> bool:
+    """False once a request to wake is on its way to the operator."""
+    if phase(session) != "Suspended" or session["spec"].get("suspended"):
+        return False
+    asked = session["metadata"].get("annotations", {}).get(WAKE_ANNOTATION)
+    return asked in (None, session["status"].get("observedWake"))
+
+
+def obstacle(session: Obj) -> ProvisionerError | None:
+    """Why waiting for this session is pointless."""
+    if session["spec"].get("suspended"):
+        message = "the sandbox was suspended on request; set spec.suspended of its SandboxSession to false"
+        return ProvisionerError(409, message, "Suspended")
+    ready = condition(session)
+    if ready and is_observed(session) and phase(session) in ("Pending", "Failed"):
+        if phase(session) == "Failed" or ready["reason"] in _STATUS_BY_OBSTACLE:
+            status = _STATUS_BY_OBSTACLE.get(ready["reason"], 503)
+            return ProvisionerError(status, f"the sandbox cannot start: {ready['message']}", ready["reason"])
+    return None
+
+
+def overdue(session: Obj) -> ProvisionerError:
+    ready = condition(session)
+    if not ready or not is_observed(session) or phase(session) == "Suspended":
+        message = "the operator has not acted on the session; run `skillberth doctor`"
+        return ProvisionerError(504, message, "OperatorAway")
+    return ProvisionerError(504, f"the sandbox has not started yet: {ready['message']}", ready["reason"])
+
+
+def new_disruption(before: Obj, now: Obj) -> Obj | None:
+    disruption: Obj | None = now.get("status", {}).get("disruption")
+    return disruption if disruption != before.get("status", {}).get("disruption") else None

@@ -1,0 +1,45 @@
+"""What a sandbox URL opens, and what may pass through it in each direction."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from urllib.parse import unquote
+
+from skillberth.protocol import NOTICE_HEADER, RUN_HEADER
+
+# The keeper's own routes, such as /v1/state and /v1/report, are not among these.
+_SANDBOX_API = re.compile(r"/v1/(sandbox|skills|bash|shell|file)(/[A-Za-z0-9._~%:@+=,-]+)*")
+_REQUEST_HEADERS = {name.lower().encode(): name for name in ("Content-Type", "Content-Length", RUN_HEADER)}
+_REPLY_HEADERS = ("Content-Type", "Content-Length", NOTICE_HEADER)
+# Code in a sandbox chooses the reply. A browser that opens the URL must not run it, or keep it.
+_INERT = [
+    (b"x-content-type-options", b"nosniff"),
+    (b"content-security-policy", b"sandbox; default-src 'none'"),
+    (b"cache-control", b"no-store"),
+]
+# Where a client that knows nothing of NOTICE_HEADER will read a notice.
+NOTICE_FIELDS = {"/v1/shell/exec": "output", "/v1/bash/exec": "stderr"}
+
+
+def is_sandbox_api(route: str) -> bool:
+    return _SANDBOX_API.fullmatch(route) is not None and not {".", ".."} & set(unquote(route).split("/"))
+
+
+def request_headers(given: Iterable[tuple[bytes, bytes]]) -> dict[str, str]:
+    return {
+        _REQUEST_HEADERS[name]: value.decode("latin-1") for name, value in given if name in _REQUEST_HEADERS
+    }
+
+
+def reply_headers(given: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    passed = [name for name in _REPLY_HEADERS if name in given]
+    return [(name.lower().encode(), given[name].encode(errors="replace")) for name in passed] + _INERT
+
+
+def with_notice(reply: bytes, field: str, notice: str) -> bytes:
+    try:
+        envelope = json.loads(reply)
+        envelope["data"][field] = f"[skillberth] {notice}\n{envelope['data'].get(field) or ''}"
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return reply
+    return json.dumps(envelope | {"hint": notice}).encode()
