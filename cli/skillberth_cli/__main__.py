@@ -1,0 +1,3 @@
+from skillberth_cli.main import main
+
+main()

@@ -1,0 +1,135 @@
+"""Lists zip and tar archives in one shape, reading a bounded amount of their headers."""
+
+import bz2
+import gzip
+import io
+import lzma
+import stat
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any, Literal, cast
+
+from skillberth.package.problems import PackageError, quoted
+
+_MAX_LINK_BYTES = 4096
+_TAR_HEADER_BYTES = 64 * 1024
+_ZIP_ENCRYPTED, _ZIP_UTF8 = 0x1, 0x800
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+}
+
+Kind = Literal["file", "folder", "symlink", "hardlink", "special"]
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    name: str  # as the archive spells it
+    kind: Kind
+    size: int
+    executable: bool
+    open: Callable[[], IO[bytes]]
+    target: str = ""  # of a link
+
+
+def entries(stream: IO[bytes], *, max_members: int) -> Iterator[Entry]:
+    """A tar is listed lazily, so the caller can stop before a huge member is skipped over."""
+    start = stream.read(512)
+    stream.seek(0)
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return _zip_entries(_Metered(stream), max_members)
+    if start[257:262] == b"ustar":
+        return _tar_entries(_Metered(stream))
+    for magic, decompressor in _DECOMPRESSORS.items():
+        if start.startswith(magic):
+            return _tar_entries(_Metered(decompressor(stream)))
+    hint = "It is a web page: check the address. " if start.lstrip().startswith(b"<") else ""
+    message = (
+        f"this is not a zip or tar archive. {hint}Pack skills as .zip, .skill, .tar, .tar.gz, .bz2 or .xz."
+    )
+    raise PackageError("invalid-archive", message)
+
+
+class _Metered(io.RawIOBase):
+    """Both libraries read a header whole, however large it claims to be. This caps what they can ask for."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.allowance: int | None = None
+        self._stream = stream
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is None or size < 0:  # zipfile reads the last 64 KiB so
+            return self._stream.read(2 * _TAR_HEADER_BYTES)
+        if self.allowance is not None:
+            self.allowance -= size
+            if self.allowance < 0:
+                message = "the archive's list of members is too large. Pack only the skills."
+                raise PackageError("too-many-files", message)
+        return self._stream.read(size)
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self._stream.seek(offset, whence)
+
+    def tell(self) -> int:
+        return self._stream.tell()
+
+
+def _zip_entries(stream: _Metered, max_members: int) -> Iterator[Entry]:
+    stream.allowance = 256 * max(max_members, 16 * 1024)
+    archive = zipfile.ZipFile(cast(IO[bytes], stream))
+    stream.allowance = None
+    for info in archive.infolist():
+        name, mode = _zip_name(info), info.external_attr >> 16
+        if info.flag_bits & _ZIP_ENCRYPTED:
+            raise PackageError("invalid-archive", f"{quoted(name)} is encrypted. Zip it without a password.")
+        # zipfile inflates the other methods with no bound on memory.
+        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            message = f"{quoted(name)} uses an unusual compression method. Zip it with Deflate."
+            raise PackageError("invalid-archive", message)
+        kind: Kind = "file"
+        target = ""
+        if name.endswith(("/", "\\")) or stat.S_ISDIR(mode):
+            kind = "folder"
+        elif stat.S_ISLNK(mode):
+            with archive.open(info) as link:
+                kind, target = "symlink", link.read(_MAX_LINK_BYTES).decode(errors="replace")
+        yield Entry(name, kind, info.file_size, bool(mode & 0o111), partial(archive.open, info), target)
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    if not info.flag_bits & _ZIP_UTF8:
+        with suppress(UnicodeError):  # macOS and Info-ZIP write UTF-8 without saying so
+            return info.filename.encode("cp437").decode()
+    return info.filename
+
+
+def _tar_entries(stream: _Metered) -> Iterator[Entry]:
+    stream.allowance = _TAR_HEADER_BYTES
+    archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8")
+    while info := archive.next():
+        info.pax_headers = {}
+        kinds: list[tuple[bool, Kind]] = [
+            (info.issparse() or info.size < 0, "special"),
+            (info.isreg(), "file"),
+            (info.isdir(), "folder"),
+            (info.issym(), "symlink"),
+            (info.islnk(), "hardlink"),
+        ]
+        kind: Kind = next((kind for matches, kind in kinds if matches), "special")
+        opener = cast(Callable[[], IO[bytes]], partial(archive.extractfile, info))
+        yield Entry(info.name, kind, info.size, bool(info.mode & 0o111), opener, info.linkname)
+        stream.allowance = _TAR_HEADER_BYTES
+    # tarfile takes a damaged or missing header for the end, and the later members would vanish.
+    stream.seek(archive.offset)
+    if stream.read(tarfile.BLOCKSIZE).strip(b"\0") or stream.tell() == archive.offset:
+        raise tarfile.ReadError("it ends early, or a header is damaged")
+    stream.allowance = None
+    stream.read(2**20)  # past the padding, where the decompressor verifies its checksum

@@ -1,0 +1,200 @@
+"""Unpacks an archive that nobody vouches for. All its headers are judged before a byte is written."""
+
+import lzma
+import os
+import shutil
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO
+
+from skillberth import bundle
+from skillberth.bundle import MIB
+from skillberth.package.archive_formats import Entry, entries
+from skillberth.package.candidate import Candidate, is_skill_md
+from skillberth.package.folders import Location, is_litter, locate, read_skill
+from skillberth.package.problems import SKILL_MD, PackageError, Problem, quoted
+from skillberth.scan import Member, preflight
+
+_MAX_RATIO = 100  # source code compresses about 5 to 1
+_MAX_NAME = 2048
+_MAX_DEPTH = 64
+_MAX_LINKS = 512  # resolving a chain recurses once for each link
+# Nothing can lie below a device, so this names a place that is outside every folder and never exists.
+_NOWHERE = "/dev/null/outside-the-archive"
+_DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    OverflowError,
+    NotImplementedError,
+    RecursionError,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    zlib.error,
+    lzma.LZMAError,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    members: int
+    unpacked_bytes: int
+    packed_bytes: int
+
+
+# Folders and the attribute files of macOS are members too. The skill's own limits apply afterwards.
+ONE_SKILL = Limits(3 * bundle.MAX_FILES, bundle.MAX_UNPACKED_BYTES + MIB, bundle.MAX_PACKED_BYTES)
+REPOSITORY = Limits(50_000, 512 * MIB, 256 * MIB)
+
+
+@contextmanager
+def open_archive(path: Path, limits: Limits = REPOSITORY) -> Iterator[Path]:
+    """A temporary folder with the archive's content. Raises PackageError if the archive is refused."""
+    with tempfile.TemporaryDirectory(prefix="skillberth-") as folder:
+        try:
+            stream = path.open("rb")
+        except OSError as error:
+            raise PackageError(
+                "unreadable", f"it cannot be read ({error.strerror}). Check the path."
+            ) from None
+        with stream:
+            unpack_archive(stream, Path(folder), limits)
+        yield Path(folder)
+
+
+def read_archive(stream: IO[bytes]) -> Candidate:
+    """The one skill in an uploaded archive, whatever folders wrap it. A refusal is the candidate's error."""
+    with tempfile.TemporaryDirectory(prefix="skillberth-") as folder:
+        try:
+            unpack_archive(stream, Path(folder), ONE_SKILL)
+        except PackageError as error:
+            return Candidate(".", problems=(error.problem,))
+        locations = locate(Path(folder))
+        if len(locations) == 1:
+            return read_unpacked(locations[0], alone=True)
+    if locations:
+        message = f"the archive holds {len(locations)} skills. Upload them one at a time, or use a SkillPack."
+        return Candidate(".", problems=(Problem("several-skills", message, is_error=True),))
+    message = f"the archive holds no {SKILL_MD}. Zip the skill's folder."
+    return Candidate(".", problems=(Problem("missing-skill-md", message, is_error=True),))
+
+
+def read_unpacked(location: Location, *, alone: bool) -> Candidate:
+    """The folder around an archive's only skill is a wrapper, often named by a download button."""
+    candidate = read_skill(location)
+    return replace(candidate, folder_name=None) if alone and "/" not in location.folder else candidate
+
+
+def unpack_archive(stream: IO[bytes], destination: Path, limits: Limits = REPOSITORY) -> None:
+    """Fills an empty folder. No link that it leaves there leads out of it."""
+    try:
+        packed = stream.seek(0, os.SEEK_END)
+        stream.seek(0)
+        if packed > limits.packed_bytes:
+            message = f"the archive is larger than {limits.packed_bytes // MIB} MiB. Leave out large files."
+            raise PackageError("too-large", message)
+        room = min(limits.unpacked_bytes, max(ONE_SKILL.unpacked_bytes, packed * _MAX_RATIO))
+        listed = _list(entries(stream, max_members=limits.members), limits.members, room)
+        _write(_plan(listed), Path(os.path.realpath(destination)))
+    except _DAMAGE as error:
+        cause = getattr(error, "strerror", None) or str(error)[:200] or "it ends early"
+        message = f"the archive cannot be unpacked ({cause!r}). Download or pack it again."
+        raise PackageError("invalid-archive", message) from None
+
+
+def member_path(name: str) -> str:
+    """A member's name as a relative path with slashes; empty for the archive's root."""
+    for finding in preflight([Member(name, 0)]):
+        if finding.rule_id in ("package-path-traversal", "package-absolute-path"):
+            raise _refusal(finding.rule_id, f"{quoted(name)} leaves the archive. {finding.remediation}")
+    parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+    if len(name) > _MAX_NAME or len(parts) > _MAX_DEPTH or "\0" in name:
+        raise PackageError("invalid-path", f"the path {quoted(name)} is too long or holds a NUL. Rename it.")
+    return "/".join(parts)
+
+
+def _refusal(rule_id: str, message: str) -> PackageError:
+    return PackageError(rule_id, f"{message} ({rule_id})")
+
+
+def _list(found: Iterable[Entry], max_members: int, room: int) -> list[Entry]:
+    listed: list[Entry] = []
+    sizes: dict[str, int] = {}
+    total = 0
+    for entry in found:
+        path = member_path(entry.name)
+        if entry.kind == "special":
+            message = f"{quoted(entry.name)} is a device, a pipe or a sparse file. Leave it out."
+            raise PackageError("special-file", message)
+        if entry.kind == "hardlink":
+            entry = replace(entry, target=member_path(entry.target))
+        sizes[path] = sizes.get(entry.target, 0) if entry.kind == "hardlink" else entry.size
+        total += sizes[path] + len(entry.target)
+        if total > room:
+            message = f"with {quoted(path)} the archive unpacks to more than {room // MIB} MiB. Leave it out."
+            raise _refusal("package-oversized-total", message)
+        listed.append(replace(entry, name=path))
+        if len(listed) > max_members:
+            message = f"the archive has more than {max_members:,} members. Leave out dependencies."
+            raise _refusal("package-too-many-members", message)
+    return listed
+
+
+def _plan(listed: Sequence[Entry]) -> dict[str, Entry]:
+    """The files and links to write, by path."""
+    plan: dict[str, Entry] = {}
+    for entry in listed:
+        if entry.kind == "folder" or any(map(is_litter, entry.name.split("/"))):
+            continue
+        if not entry.name or entry.name in plan:
+            raise PackageError("duplicate-path", f"{quoted(entry.name)} is in the archive twice. Remove one.")
+        if entry.kind == "hardlink" and (entry.target not in plan or plan[entry.target].kind == "symlink"):
+            message = (
+                f"{quoted(entry.name)} is a hard link to no file of the archive. Replace it with a copy."
+            )
+            raise PackageError("link-escapes", message)
+        plan[entry.name] = entry
+    # This also keeps anything from being written through a link.
+    if clash := bundle.file_used_as_folder(set(plan)):
+        raise PackageError(
+            "duplicate-path", f"{quoted(clash)} is both a folder and a file or link. Rename one."
+        )
+    if sum(entry.kind == "symlink" for entry in plan.values()) > _MAX_LINKS:
+        message = f"the archive has more than {_MAX_LINKS} links. Leave out dependencies."
+        raise _refusal("package-too-many-members", message)
+    _refuse_stream_names(plan)
+    return plan
+
+
+def _refuse_stream_names(plan: dict[str, Entry]) -> None:
+    """In a repository of several skills, one odd name must not stop them all. It can harm only Windows."""
+    if os.name != "nt" and sum(is_skill_md(path.rpartition("/")[2]) for path in plan) > 1:
+        return
+    for path in plan:
+        for finding in preflight([Member(path, 0)]):
+            if finding.blocks:
+                raise _refusal(finding.rule_id, f"{quoted(path)}: {finding.message} {finding.remediation}")
+
+
+def _write(plan: dict[str, Entry], root: Path) -> None:
+    for folder in sorted({path.rpartition("/")[0] for path in plan}):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    for path, entry in plan.items():
+        if entry.kind != "symlink":
+            source = (root / entry.target).open("rb") if entry.kind == "hardlink" else entry.open()
+            with source, (root / path).open("xb") as copy:
+                shutil.copyfileobj(source, copy)  # both libraries stop at the size in the header
+            (root / path).chmod(0o755 if entry.executable else 0o644)
+    links = {root / path: entry.target for path, entry in plan.items() if entry.kind == "symlink"}
+    for link, target in links.items():
+        link.symlink_to(target or _NOWHERE)
+    # The skill that holds such a link is refused when it is read. Its neighbours are not.
+    for link in [link for link in links if not Path(os.path.realpath(link)).is_relative_to(root)]:
+        link.unlink()
+        link.symlink_to(_NOWHERE)
