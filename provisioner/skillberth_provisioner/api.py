@@ -1,4 +1,4 @@
-"""The sessions API. The key has been checked before a request gets here; its name is `scope["client_name"]`."""
+"""The sessions API. The key is checked before a request gets here; its name is `scope["client_name"]`."""
 
 import time
 from importlib.metadata import PackageNotFoundError, version

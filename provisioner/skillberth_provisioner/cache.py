@@ -1,4 +1,4 @@
-"""What the provisioner knows of the cluster. Watches feed it, and it keeps answering while they are broken."""
+"""What the provisioner knows of the cluster. Watches feed it, and it answers on while they are broken."""
 
 import asyncio
 import contextlib

@@ -93,7 +93,7 @@ def capabilities(integrations: Integrations) -> Capabilities:
     return Capabilities(
         lark_cli_init_image=ready and mode == "init-container",
         lark_cli_broker_image=ready and mode == "broker",
-        sandbox_runtime_mode=mode,  # type: ignore[arg-type]
+        sandbox_runtime_mode=mode,
         sandbox_runtime_ready=ready,
     )
 

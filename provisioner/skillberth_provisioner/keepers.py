@@ -82,7 +82,7 @@ class Keepers:
                         message = f"the call was interrupted: {disruption['message']}"
                         return ProvisionerError(502, message, disruption["reason"])
                     await self._sessions.changes(now, _EXPLANATION_SECONDS)
-        message = "the connection to the sandbox broke; the call may have taken effect, so check before repeating it"
+        message = "the connection to the sandbox broke; the call may have taken effect"
         return ProvisionerError(502, message, "Interrupted")
 
     async def _check_ready(self, session: Obj) -> None:

@@ -48,10 +48,11 @@ def obstacle(session: Obj) -> ProvisionerError | None:
         message = "the sandbox was suspended on request; set spec.suspended of its SandboxSession to false"
         return ProvisionerError(409, message, "Suspended")
     ready = condition(session)
-    if ready and is_observed(session) and phase(session) in ("Pending", "Failed"):
-        if phase(session) == "Failed" or ready["reason"] in _STATUS_BY_OBSTACLE:
-            status = _STATUS_BY_OBSTACLE.get(ready["reason"], 503)
-            return ProvisionerError(status, f"the sandbox cannot start: {ready['message']}", ready["reason"])
+    if not ready or not is_observed(session):
+        return None
+    if phase(session) == "Failed" or (phase(session) == "Pending" and ready["reason"] in _STATUS_BY_OBSTACLE):
+        status = _STATUS_BY_OBSTACLE.get(ready["reason"], 503)
+        return ProvisionerError(status, f"the sandbox cannot start: {ready['message']}", ready["reason"])
     return None
 
 

@@ -1,0 +1,127 @@
+"""`skillberth exec`: a command in a session, through the provisioner, so that it is audited like any other."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import sys
+from collections.abc import AsyncIterator
+from typing import Annotated, TextIO
+
+import typer
+
+from skillberth.client import CommandResult, Provisioner, Sandbox
+from skillberth.errors import SkillberthError
+from skillberth.kube import kinds
+from skillberth.naming import session_token
+from skillberth_cli import cluster
+from skillberth_cli.terminal import plain
+
+_SERVICE, _PORT = "skillberth-provisioner", 8002
+_KEY_VARIABLE = "SKILLBERTH_PROVISIONER_KEY"
+_TIMED_OUT, _KILLED = 124, 137  # as timeout(1) and a shell report them
+
+app = typer.Typer(rich_markup_mode=None)
+
+
+@app.command()
+def exec_(
+    session: Annotated[
+        str, typer.Argument(help="A SandboxSession's name; with --url or --user, a sandbox id.")
+    ],
+    command: Annotated[
+        list[str], typer.Argument(help="After --: one shell line, or a program and its arguments.")
+    ],
+    user: Annotated[
+        str | None, typer.Option(help="Create the sandbox for this user if it is missing.")
+    ] = None,
+    secret: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Pass this variable of your environment to the command."),
+    ] = None,
+    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds until the command is killed.")] = 600,
+    url: Annotated[
+        str | None, typer.Option(help=f"The provisioner, instead of a port-forward. Set {_KEY_VARIABLE} too.")
+    ] = None,
+    namespace: cluster.Namespace = None,
+    context: cluster.Context = None,
+) -> None:
+    """Run a command in a sandbox session, and exit with its code. Standard input is not passed on."""
+    if missing := [name for name in secret or () if name not in os.environ]:
+        names = ", ".join(name.partition("=")[0] for name in missing)
+        raise SkillberthError(f"--secret takes the name of an exported variable; export {names} first")
+    env = {name: os.environ[name] for name in secret or ()}
+    line = command[0] if len(command) == 1 else shlex.join(command)
+
+    async def run() -> int:
+        opened = _by_url(session, user, url) if url else _by_cluster(session, user, namespace, context)
+        async with opened as sandbox:
+            return await _run(sandbox, line, env, timeout)
+
+    raise typer.Exit(asyncio.run(run()))
+
+
+@contextlib.asynccontextmanager
+async def _by_url(sandbox_id: str, user: str | None, url: str) -> AsyncIterator[Sandbox]:
+    if not (key := os.environ.get(_KEY_VARIABLE)):
+        raise SkillberthError(f"--url needs a provisioner key in the variable {_KEY_VARIABLE}")
+    async with Provisioner(url, key) as provisioner:
+        sandbox = await (provisioner.create(sandbox_id, user=user) if user else provisioner.get(sandbox_id))
+        if sandbox is None:
+            raise SkillberthError(f"this key has no sandbox {sandbox_id}; add --user NAME to create it")
+        yield sandbox
+
+
+@contextlib.asynccontextmanager
+async def _by_cluster(
+    name: str, user: str | None, namespace: str | None, context: str | None
+) -> AsyncIterator[Sandbox]:
+    """Whoever can read the release's keys can open any session, whichever key made it."""
+    async with contextlib.AsyncExitStack() as stack:
+        kube = await stack.enter_async_context(cluster.connect(namespace, context))
+        key = await cluster.read_key(kube, "provisioner")
+        session = await kube.api(kinds.SESSION).get(name)
+        if session is None and not user:
+            raise SkillberthError(
+                f"namespace {kube.namespace} has no SandboxSession {name};"
+                " see `kubectl get sandboxsessions`, or add --user NAME to create it"
+            )
+        if session and user not in (None, session["spec"]["user"]):
+            raise SkillberthError(f"the session {name} belongs to another user; choose another name")
+        url = await stack.enter_async_context(
+            cluster.forward(_SERVICE, _PORT, namespace=kube.namespace, context=context)
+        )
+        provisioner = await stack.enter_async_context(Provisioner(url, key))
+        if session:
+            signing_key = await cluster.read_key(kube, "session-token")
+            token = session_token(signing_key.encode(), session["metadata"]["uid"])
+            yield provisioner.attach(f"{url}/s/{name}/{token}")
+        elif user:
+            yield await provisioner.create(name, user=user)
+
+
+async def _run(sandbox: Sandbox, line: str, env: dict[str, str], timeout: float) -> int:
+    async with contextlib.aclosing(sandbox.stream(line, env=env, timeout=timeout)) as events:
+        async for event in events:
+            if notice := (event.notice if isinstance(event, CommandResult) else sandbox.take_notice()):
+                _write(sys.stderr, f"skillberth: {notice}\n")
+            if isinstance(event, CommandResult):
+                return _exit_code(event, timeout)
+            _write(sys.stdout if event.stream == "stdout" else sys.stderr, event.text)
+    raise AssertionError("a stream ends with a result or an error")
+
+
+def _exit_code(result: CommandResult, timeout: float) -> int:
+    if result.truncated:
+        _write(sys.stderr, "skillberth: the output was cut; write it to a file and download that\n")
+    if result.status == "timed_out":
+        _write(sys.stderr, f"skillberth: killed after {timeout:g} s; --timeout allows more\n")
+        return _TIMED_OUT
+    if result.exit_code is None:
+        return _KILLED
+    return result.exit_code if result.exit_code >= 0 else 128 - result.exit_code
+
+
+def _write(stream: TextIO, text: str) -> None:
+    stream.write(plain(text) if stream.isatty() else text)
+    stream.flush()
