@@ -4,7 +4,7 @@ from pydantic import ConfigDict, Field
 
 from skillberth.resources.base import Duration, Model, ShortName, Status, UserId, at_least, rules
 from skillberth.resources.skill import PLACEMENT_RULES, Category, Overrides, Waiver
-from skillberth.resources.sources import PackSource
+from skillberth.resources.sources import PackSource, SourceVersion
 
 
 class SkillPackSpec(Model):
@@ -27,7 +27,7 @@ class SkillPackSpec(Model):
     interval: Duration = "10m"
     """How often the source is checked."""
     waivers: list[Waiver] = Field(default_factory=list, max_length=256)
-    """Findings that do not block, in whichever skill holds that file. Changing them needs the verb `waive`."""
+    """Findings that do not block, in any skill with that file. Changing them needs the verb `waive`."""
     overrides: dict[str, Overrides] = Field(default_factory=dict, max_length=1024)
     """Declarations by skill name. Changing them needs the RBAC verb `waive`."""
 
@@ -39,6 +39,8 @@ class PackFailure(Model):
     """Why it is not served, in one CamelCase word."""
     message: str
     """The cause and the fix."""
+    skill: str | None = None
+    """The Skill whose status says more. Absent if the folder could not become a Skill."""
 
 
 class SkillPackStatus(Status):
@@ -51,6 +53,12 @@ class SkillPackStatus(Status):
     ready_count: int | None = None
     """How many of them are Ready."""
     failures: list[PackFailure] = Field(default_factory=list)
-    """The skills that were refused."""
+    """The skills that were refused, up to 100."""
     observed_refresh: str | None = None
     """The value of the annotation skillberth.dev/refresh that was last acted on."""
+    latest: SourceVersion | None = None
+    """The version of the source that the pack's Skills were made from."""
+    observed_spec: str | None = None
+    """A hash of the spec that was last acted on."""
+    observed_skills: str | None = None
+    """A hash of what the pack wrote into its Skills, to notice edits and deletions."""

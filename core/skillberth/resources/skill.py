@@ -17,7 +17,7 @@ from skillberth.resources.base import (
     rules,
     unchanging,
 )
-from skillberth.resources.sources import SkillSource
+from skillberth.resources.sources import SkillSource, SourceVersion
 
 Category = Literal["public", "integrations", "custom", "legacy"]
 
@@ -113,6 +113,15 @@ class Revision(Model):
     """When it was admitted."""
 
 
+class ModelReview(Model):
+    digest: Digest
+    """The bundle that was reviewed."""
+    model: str
+    """The model that reviewed it."""
+    findings: list[FindingStatus] = Field(default_factory=list)
+    """Its objections."""
+
+
 class SkillStatus(Status):
     skill_name: str | None = None
     """The name in SKILL.md."""
@@ -142,3 +151,13 @@ class SkillStatus(Status):
     """The revisions admitted most recently, the oldest first."""
     observed_refresh: str | None = None
     """The value of the annotation skillberth.dev/refresh that was last acted on."""
+    admitted_digest: Digest | None = None
+    """The last bundle admitted. It is served unless another Skill holds the name or the path."""
+    latest: SourceVersion | None = None
+    """The newest version of the source that got a verdict, good or bad."""
+    model_reviews: list[ModelReview] = Field(default_factory=list)
+    """The model's verdicts on the admitted and the newest bundle, so that it is asked only once."""
+    observed_source: str | None = None
+    """A hash of the source that was last read."""
+    observed_policy: str | None = None
+    """A hash of the waivers, overrides and scan settings that were last applied."""

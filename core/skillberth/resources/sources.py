@@ -32,6 +32,8 @@ class GitSource(Model):
     """An https:// or ssh:// address, or user@host:path."""
     ref: str | None = Field(default=None, max_length=255)
     """A branch, a tag, a full commit id, or `latest-release` for the newest version tag. Default: HEAD."""
+    fallback_ref: str | None = Field(default=None, max_length=255)
+    """What to use if ref cannot be fetched. It never replaces content that came from ref."""
     path: RelativePath | None = None
     """The folder within the repository. Default: its root."""
     secret_ref: SecretRef | None = None
@@ -65,9 +67,9 @@ class BundleSource(Model):
 
 class VolumeSource(Model):
     name: ShortName
-    """One of the mounts named in the Helm value sources.volumes."""
+    """One of the mounts named in the Helm value sources.volumes, or `bundled`."""
     path: RelativePath | None = None
-    """The folder within the mount. Default: its root."""
+    """A folder or an archive within the mount. Default: its root."""
 
 
 class RemoteSources(Model):
@@ -95,3 +97,10 @@ class PackSource(RemoteSources):
 
     volume: VolumeSource | None = None
     """A folder mounted into the operator."""
+
+
+class SourceVersion(Model):
+    revision: str | None = None
+    """What the source resolved to."""
+    validator: str | None = None
+    """The header that asks a web server whether the archive has changed."""
