@@ -1,0 +1,28 @@
+"""Reviews one skill without running it: a snapshot, then facts, then a report. See contracts/skill_review."""
+
+from skillberth.review.facts import PROFILES, SEVERITIES, Profile, analyze, fails
+from skillberth.review.report import build_report, render_markdown
+from skillberth.review.snapshot import (
+    Limits,
+    Snapshot,
+    Subject,
+    snapshot_archive,
+    snapshot_files,
+    snapshot_path,
+)
+
+__all__ = [
+    "PROFILES",
+    "SEVERITIES",
+    "Limits",
+    "Profile",
+    "Snapshot",
+    "Subject",
+    "analyze",
+    "build_report",
+    "fails",
+    "render_markdown",
+    "snapshot_archive",
+    "snapshot_files",
+    "snapshot_path",
+]
