@@ -1,5 +1,6 @@
 """Integration: a CLI that sandboxes may use."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
@@ -27,6 +28,11 @@ class CredentialsSpec(Model):
                 "self.provider != 'secret' || has(self.secretRef) != self.perUser",
                 "provider secret needs either secretRef or perUser: true",
             ),
+            (
+                "self.provider != 'secret' || (has(self.env) && size(self.env) > 0)"
+                " || (has(self.files) && size(self.files) > 0)",
+                "provider secret needs env or files, to say where the CLI gets the Secret's entries",
+            ),
             variable_names("env"),
             (
                 "!has(self.files) || self.files.all(k, !k.matches('^/|(^|/)[.][.](/|$)'))",
@@ -44,20 +50,25 @@ class CredentialsSpec(Model):
     env: dict[str, str] = Field(default_factory=dict, max_length=32)
     """Environment variables of the CLI, each with the Secret key that fills it."""
     files: dict[str, str] = Field(default_factory=dict, max_length=32)
-    """Private files of the CLI by relative path, each with the Secret key that fills it."""
+    """Private files of the CLI by path below $(FILES), each with the Secret key that fills it."""
+
+    @property
+    def keys(self) -> list[str]:
+        """The entries that the Secret must have."""
+        return sorted({*self.env.values(), *self.files.values()})
 
 
 class PolicySpec(Model):
     model_config = ConfigDict(json_schema_extra=rules(at_least("timeout", "1s")))
 
     allow: list[Pattern] = Field(default_factory=list, max_length=512)
-    """The commands that may run, as their leading words. Everything else is refused."""
+    """The commands that may run, as their leading words, where * matches any text. Others are refused."""
     deny: list[Pattern] = Field(default_factory=list, max_length=512)
-    """Commands that are refused even if allowed."""
+    """Commands that are refused even if allowed. Flags after the words refuse only calls that use them."""
     deny_flags: list[Pattern] = Field(default_factory=list, max_length=512)
-    """Flags that are refused wherever they stand."""
+    """Flags that are refused wherever they stand, such as --profile, -q or --s3-*."""
     deny_args: list[Pattern] = Field(default_factory=list, max_length=512)
-    """Patterns that no argument or flag value may match."""
+    """Regular expressions that must not be found in any argument or flag value."""
     timeout: Duration = "120s"
     """How long one call may run."""
     calls_per_minute: int = Field(default=120, ge=1)
@@ -66,6 +77,22 @@ class PolicySpec(Model):
     @property
     def timeout_seconds(self) -> float:
         return seconds(self.timeout)
+
+    def problem(self) -> str | None:
+        """What the API server cannot check."""
+        for pattern in self.deny_args:
+            try:
+                re.compile(pattern)
+            except (re.error, OverflowError) as error:
+                return f"policy.denyArgs has {pattern!r}, which is no regular expression ({error})"
+        for flag in self.deny_flags:
+            if not re.fullmatch(r"--?[^\s=-][^\s=]*", flag):
+                return (
+                    f"policy.denyFlags has {flag!r}; write one flag with its dashes and no value, like --jq"
+                )
+        if not all(entry.split() for entry in (*self.allow, *self.deny)):
+            return "policy.allow or policy.deny has a blank entry; remove it"
+        return None
 
 
 class IntegrationSpec(Model):
@@ -84,12 +111,14 @@ class IntegrationSpec(Model):
     """The CLI's name, in the image and in the sandbox."""
     image: str = Field(min_length=1)
     """The broker image with the CLI added."""
+    version_args: list[Pattern] = Field(default=["--version"], max_length=8)
+    """Arguments that make the CLI print its version. The operator runs it once with them, to try the image."""
     mode: Literal["broker", "init-container"] = "broker"
     """broker keeps credentials out of the sandbox. init-container puts the CLI and its token inside."""
     credentials: CredentialsSpec | None = None
     """How the CLI authenticates."""
     env: dict[str, str] = Field(default_factory=dict, max_length=64)
-    """Environment variables of the CLI that are no secret."""
+    """Environment variables of the CLI that are no secret. $(FILES) is the folder of credentials.files."""
     egress: list[EgressRule] = Field(default_factory=list, max_length=64)
     """Destinations that the CLI needs. Egress is per Pod, so they are open to the sandbox too."""
     policy: PolicySpec = Field(default_factory=PolicySpec)
@@ -100,7 +129,7 @@ class IntegrationSpec(Model):
 
 class IntegrationStatus(Status):
     version: str | None = None
-    """What the CLI printed for --version in a Pod of this image."""
+    """What the CLI printed as its version in a Pod of this image."""
     verified: str | None = None
     """Identifies the image and command that were last run."""
     exposes_credentials: bool | None = None

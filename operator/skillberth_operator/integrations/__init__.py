@@ -1,0 +1,1 @@
+"""Integrations: whether their image runs, and what a sandbox of a given user gets of them."""

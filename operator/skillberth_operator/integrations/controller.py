@@ -1,0 +1,124 @@
+"""Writes the status of Integrations. Ready means that a Pod of the image really ran the CLI."""
+
+import time
+
+from skillberth.kube import ApiError, Obj, kinds
+from skillberth.naming import INTEGRATION_LABEL
+from skillberth.resources.base import condition, is_observed
+from skillberth.resources.integration import IntegrationSpec
+from skillberth_operator.context import Context
+from skillberth_operator.integrations import probe
+from skillberth_operator.integrations.probe import Outcome
+from skillberth_operator.integrations.state import shared_grant
+from skillberth_operator.status import next_condition, parse_time
+from skillberth_operator.workqueue import WorkQueue
+
+_RETRY_SECONDS = 120  # a failed Pod stays this long, so that its log can be read
+_REFUSED_RETRY_SECONDS = 15
+_SWEEP_SECONDS = 600
+_EXPOSED = " Mode init-container lets code in a sandbox read the credential, and applies no policy."
+
+
+class IntegrationController:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._cache = context.cache
+        self._pods = context.kube.api(kinds.POD)
+        self._queue = WorkQueue("integrations", self._reconcile, workers=2)
+        self._cache.integrations.subscribe(self._integration_changed)
+        self._cache.secrets.subscribe(self._secret_changed)
+        self._cache.pods.subscribe(self._pod_changed)
+
+    async def run(self) -> None:
+        await self._queue.run()
+
+    def _integration_changed(self, old: Obj | None, new: Obj | None) -> None:
+        self._queue.add((new or old or {})["metadata"]["name"])
+
+    def _secret_changed(self, old: Obj | None, new: Obj | None) -> None:
+        name = (new or old or {})["metadata"]["name"]
+        for integration in self._cache.integrations.values():
+            if integration["spec"].get("credentials", {}).get("secretRef", {}).get("name") == name:
+                self._queue.add(integration["metadata"]["name"])
+
+    def _pod_changed(self, old: Obj | None, new: Obj | None) -> None:
+        if name := _probed_integration(new or old or {}):
+            self._queue.add(name)
+
+    async def _reconcile(self, name: str) -> float | None:
+        if (integration := self._cache.integrations.get(name)) is None:
+            await self._delete_probes(name)
+            return None
+        spec = IntegrationSpec.model_validate(integration["spec"])
+        status = integration.get("status", {})
+        if status.get("verified") == probe.fingerprint(integration, spec):
+            # Only now, with the result in the status, may the Pod go.
+            await self._delete_probes(name)
+            outcome, delay = probe.verified(status.get("version", "")), float(_SWEEP_SECONDS)
+        else:
+            await self._delete_probes(name, keep=probe.pod_name(integration, spec))
+            outcome, delay = await self._try_image(integration, spec)
+        await self._report(integration, spec, outcome)
+        return delay
+
+    async def _try_image(self, integration: Obj, spec: IntegrationSpec) -> tuple[Outcome, float]:
+        pod = self._cache.pods.get(probe.pod_name(integration, spec))
+        if pod is None:
+            try:
+                wanted = probe.build_pod(integration, spec, self._context.values)
+                pod = self._cache.pods.put(await self._pods.create(wanted))
+            except ApiError as error:
+                if error.status not in (400, 403, 422):
+                    raise
+                refused = Outcome("ProbeRefused", f"The Pod that tries the image was refused: {error}")
+                return refused, _REFUSED_RETRY_SECONDS
+        outcome = probe.outcome(pod)
+        left = parse_time(pod["metadata"]["creationTimestamp"]) + _RETRY_SECONDS - time.time()
+        if outcome.reason == "ProbeFailed" and left <= 0:
+            await self._delete(pod)
+        return outcome, left if left > 0 else _RETRY_SECONDS
+
+    async def _report(self, integration: Obj, spec: IntegrationSpec, outcome: Outcome) -> None:
+        ran = outcome.version is not None
+        exposes = spec.mode == "init-container" and spec.credentials is not None
+        fault = self._spec_fault(spec)
+        shown = fault or outcome
+        previous = condition(integration) or {}
+        if shown is probe.VERIFYING and is_observed(integration) and previous.get("reason") == "ProbeFailed":
+            shown = Outcome(previous["reason"], previous["message"])  # a retry does not hide the cause
+        ready = ran and not fault
+        message = shown.message + (_EXPOSED if exposes and ready else "")
+        status = {
+            "conditions": [next_condition(integration, ready, shown.reason, message)],
+            "version": outcome.version,
+            "verified": probe.fingerprint(integration, spec) if ran else None,
+            "exposesCredentials": exposes,
+        }
+        reporter = self._context.reporter
+        await reporter.write_status(kinds.INTEGRATION, self._cache.integrations, integration, status)
+        if shown is not probe.VERIFYING and shown.reason != previous.get("reason"):
+            reporter.event(integration, shown.reason, shown.message, warning=not ready)
+        if exposes and not integration.get("status", {}).get("exposesCredentials"):
+            reporter.event(integration, "ExposesCredentials", _EXPOSED.strip(), warning=True)
+
+    def _spec_fault(self, spec: IntegrationSpec) -> Outcome | None:
+        if problem := spec.policy.problem():
+            return Outcome("InvalidPolicy", f"Every call is refused: {problem}.")
+        shared = spec.credentials if spec.credentials and spec.credentials.secret_ref else None
+        if shared and (refusal := shared_grant(shared, self._cache).refusal):
+            return Outcome("CredentialMissing", refusal)
+        return None
+
+    async def _delete_probes(self, name: str, keep: str | None = None) -> None:
+        for pod in [pod for pod in self._cache.pods.values() if _probed_integration(pod) == name]:
+            if pod["metadata"]["name"] != keep:
+                await self._delete(pod)
+
+    async def _delete(self, pod: Obj) -> None:
+        if not pod["metadata"].get("deletionTimestamp"):
+            await self._pods.delete(pod["metadata"]["name"], uid=pod["metadata"]["uid"])
+
+
+def _probed_integration(pod: Obj) -> str | None:
+    labels: dict[str, str] = pod["metadata"].get("labels") or {}
+    return labels.get(INTEGRATION_LABEL) if labels.get(probe.COMPONENT_LABEL) == probe.COMPONENT else None

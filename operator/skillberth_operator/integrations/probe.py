@@ -1,0 +1,108 @@
+"""The short-lived Pod that tries an Integration's image, and what its status means. Pure."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from skillberth.kube import Obj
+from skillberth.naming import INTEGRATION_LABEL, REFRESH_ANNOTATION, short_hash, slug
+from skillberth.resources.integration import IntegrationSpec
+from skillberth_operator.pods.security import container_security, pod_security
+from skillberth_operator.status import owner_reference
+
+COMPONENT_LABEL = "app.kubernetes.io/component"
+COMPONENT = "probe"
+
+_DEADLINE_SECONDS = 600  # includes pulling the image
+_UID = 10002
+_PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
+_IMAGE_HINT = "The image must be built FROM the Skillberth runtime image, with the CLI on its PATH."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    reason: str
+    message: str
+    version: str | None = None  # set once the CLI has run
+
+
+VERIFYING = Outcome("Verifying", "A Pod of this image is about to run the CLI.")
+
+
+def verified(version: str) -> Outcome:
+    return Outcome("Verified", "A Pod of this image ran the CLI.", version)
+
+
+def fingerprint(integration: Obj, spec: IntegrationSpec) -> str:
+    """Changes when the image has to be tried again."""
+    metadata = integration["metadata"]
+    refresh = (metadata.get("annotations") or {}).get(REFRESH_ANNOTATION, "")
+    return short_hash(metadata["uid"], spec.image, spec.command, refresh, *spec.version_args)
+
+
+def pod_name(integration: Obj, spec: IntegrationSpec) -> str:
+    return f"probe-{slug(integration['metadata']['name'], 40)}-{fingerprint(integration, spec)}"
+
+
+def build_pod(integration: Obj, spec: IntegrationSpec, values: dict[str, Any]) -> Obj:
+    """It holds no credential and no service-account token."""
+    # The kubelet would expand $(NAME) in arguments.
+    arguments = [argument.replace("$", "$$") for argument in spec.version_args]
+    container = {
+        "name": "probe",
+        "image": spec.image,
+        "imagePullPolicy": values.get("imagePullPolicy") or "IfNotPresent",
+        "command": ["python", "-m", "skillberth_broker", "probe", spec.command, *arguments],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": container_security(_UID),
+        "resources": {
+            "requests": {"cpu": "10m", "memory": "32Mi"},
+            "limits": {"cpu": "1", "memory": "512Mi", "ephemeral-storage": "128Mi"},
+        },
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }
+    return {
+        "metadata": {
+            "name": pod_name(integration, spec),
+            "labels": {
+                "app.kubernetes.io/managed-by": "skillberth-operator",
+                COMPONENT_LABEL: COMPONENT,
+                INTEGRATION_LABEL: integration["metadata"]["name"],
+            },
+            "ownerReferences": [owner_reference(integration)],
+        },
+        "spec": {
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": _DEADLINE_SECONDS,
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "securityContext": pod_security(_UID),
+            "imagePullSecrets": values.get("imagePullSecrets") or [],
+            "nodeSelector": values.get("nodeSelector") or {},
+            "tolerations": values.get("tolerations") or [],
+            "containers": [container],
+            "volumes": [{"name": "tmp", "emptyDir": {"sizeLimit": "64Mi"}}],
+        },
+    }
+
+
+def outcome(pod: Obj) -> Outcome:
+    status = pod.get("status", {})
+    state = next(iter(status.get("containerStatuses") or []), {}).get("state", {})
+    if ended := state.get("terminated"):
+        message = (ended.get("message") or "").strip()
+        if ended["exitCode"] == 0:
+            return verified(message[:200])
+        cause = message[-1000:] or f"{ended.get('reason', 'Error')}, exit code {ended['exitCode']}"
+        return Outcome("ProbeFailed", f"The CLI did not run: {cause.rstrip('.')}. {_IMAGE_HINT}")
+    if status.get("phase") == "Failed":
+        cause = status.get("message") or status.get("reason") or "no reason given"
+        return Outcome("ProbeFailed", f"The Pod that tries the image failed: {cause}")
+    waiting = state.get("waiting", {})
+    if waiting.get("reason") in _PULL_FAILURES:
+        cause = waiting.get("message") or waiting["reason"]
+        return Outcome("ImagePull", f"Check spec.image and the Helm value imagePullSecrets: {cause}")
+    for condition in status.get("conditions") or []:
+        if condition.get("reason") == "Unschedulable":
+            return Outcome("Unschedulable", f"No node can try the image: {condition.get('message', '')}")
+    return VERIFYING

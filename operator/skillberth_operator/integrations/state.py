@@ -1,0 +1,83 @@
+"""What one user's sandbox is told about one Integration. Pure, and closed on every fault."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from skillberth.kube import Obj
+from skillberth.naming import credential_secret_name
+from skillberth.protocol import Credentials, IntegrationState
+from skillberth.resources.integration import CredentialsSpec, IntegrationSpec
+from skillberth_operator.context import Cache
+from skillberth_operator.integrations.credentials import UnusableSecretError, from_secret
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What a provider has for a user."""
+
+    credentials: Credentials | None = None
+    refusal: str | None = None
+    identity: dict[str, Any] = field(default_factory=dict)
+
+
+def integration_state(integration: Obj, user: str, cache: Cache, values: dict[str, Any]) -> IntegrationState:
+    name = integration["metadata"]["name"]
+    spec = IntegrationSpec.model_validate(integration["spec"])
+    if problem := spec.policy.problem():
+        grant = Grant(refusal=f"An admin has to correct the Integration {name}: {problem}.")
+    elif spec.credentials is None:
+        grant = Grant()
+    elif spec.credentials.provider == "lark":
+        grant = _lark_grant(name, user, cache, values)
+    elif spec.credentials.per_user:
+        grant = _personal_grant(name, spec.credentials, user, cache, values)
+    else:
+        grant = shared_grant(spec.credentials, cache)
+    return {
+        "mode": spec.mode,
+        "provider": spec.credentials.provider if spec.credentials else "none",
+        "policy": {
+            "allow": spec.policy.allow,
+            "deny": spec.policy.deny,
+            "denyFlags": spec.policy.deny_flags,
+            "denyArgs": spec.policy.deny_args,
+            "timeoutSeconds": spec.policy.timeout_seconds,
+            "callsPerMinute": spec.policy.calls_per_minute,
+        },
+        "env": spec.env,
+        "credentials": grant.credentials,
+        "refusal": grant.refusal,
+        "identity": grant.identity,
+    }
+
+
+def shared_grant(spec: CredentialsSpec, cache: Cache) -> Grant:
+    name = spec.secret_ref.name if spec.secret_ref else ""
+    fix = f"An admin has to provide it, with type Opaque and the entries {', '.join(spec.keys)}."
+    if (secret := cache.secrets.get(name)) is None:
+        return Grant(refusal=f"The Secret {name} does not exist. {fix}")
+    try:
+        return Grant(from_secret(spec, secret))
+    except UnusableSecretError as error:
+        return Grant(refusal=f"The Secret {name} {error}. {fix}")
+
+
+def _personal_grant(
+    name: str, spec: CredentialsSpec, user: str, cache: Cache, values: dict[str, Any]
+) -> Grant:
+    fix = f"The user can set it on the Integrations page of {_console(values)}."
+    if (secret := cache.user_secrets.get(credential_secret_name(name, user))) is None:
+        return Grant(refusal=f"This user has no credential for {name}. {fix}")
+    try:
+        return Grant(from_secret(spec, secret))
+    except UnusableSecretError as error:
+        return Grant(refusal=f"This user's credential for {name} {error}. {fix}")
+
+
+def _lark_grant(name: str, user: str, cache: Cache, values: dict[str, Any]) -> Grant:
+    return Grant(refusal=f"Lark is not connected. The user can connect it in {_console(values)}.")
+
+
+def _console(values: dict[str, Any]) -> str:
+    url = values.get("gateway", {}).get("url")
+    return f"the console ({url})" if url else "the console"
