@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from skillberth.bundle_store import BundleStore
-
 from skillberth.catalog import Catalog
 from skillberth.kube import Kube, Store
 from skillberth_operator.status import Reporter

@@ -43,7 +43,10 @@ def exactly_one(*fields: str) -> tuple[str, str]:
 
 
 def unchanging(name: str) -> tuple[str, str]:
-    return f"self.?{name} == oldSelf.?{name}", f"{name} cannot change; delete the resource and create it anew"
+    return (
+        f"has(self.{name}) ? has(oldSelf.{name}) && self.{name} == oldSelf.{name} : !has(oldSelf.{name})",
+        f"{name} cannot change; delete the resource and create it anew",
+    )
 
 
 def at_least(name: str, shortest: str) -> tuple[str, str]:

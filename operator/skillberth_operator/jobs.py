@@ -1,0 +1,89 @@
+"""The chart's hook Jobs. Each can run any number of times."""
+
+import argparse
+import asyncio
+import base64
+import secrets
+import sys
+
+from skillberth import logs, protocol
+from skillberth.errors import SkillberthError
+from skillberth.kube import Api, Kube, Obj, kinds
+from skillberth.naming import KEYS_SECRET
+from skillberth.resources import crds
+from skillberth_operator import certificates, pki
+from skillberth_operator.pods import labels
+
+_OWN_CA = "skillberth-ca"
+_KEYS = ("provisioner", "gateway", "gateway-admin", "session-token")
+
+
+async def bootstrap(kube: Kube, given_ca: str, given_keys: str) -> None:
+    api = kube.api(kinds.SECRET)
+    if not given_ca and not await api.get(_OWN_CA):
+        await api.create(pki.Authority.generate().own_secret(_OWN_CA))
+    ca = await _data(api, given_ca or _OWN_CA)
+    authority = pki.Authority.load(*(base64.b64decode(ca.get(name, "")) for name in ("tls.crt", "tls.key")))
+    for subject in (protocol.OPERATOR, protocol.PROVISIONER):
+        if existing := await api.get(f"{subject}-tls"):
+            await certificates.renew_if_due(api, authority, existing, subject)
+        else:
+            await api.create(authority.secret(f"{subject}-tls", subject))
+
+    given = await _data(api, given_keys) if given_keys else {}
+    stored = await api.get(KEYS_SECRET)
+    kept = (stored or {}).get("data", {})
+    keys = {name: given.get(name) or kept.get(name) or _new_key() for name in _KEYS}
+    if stored:
+        await api.patch(KEYS_SECRET, {"data": keys})
+    else:
+        await api.create({"metadata": {"name": KEYS_SECRET}, "data": keys})
+
+
+async def update_crds(kube: Kube) -> None:
+    """All releases of a cluster share the CRDs, so an older one leaves newer CRDs alone."""
+    api = kube.api(kinds.CRD)
+    for definition in crds.definitions():
+        installed = await api.get(definition["metadata"]["name"])
+        if not installed or crds.revision(installed) <= crds.revision(definition):
+            await api.apply(definition)
+
+
+async def stop_sandboxes(kube: Kube) -> None:
+    api = kube.api(kinds.POD)
+    for pod in await api.list(labels=labels.MANAGED_SELECTOR, metadata_only=True):
+        await api.delete(pod["metadata"]["name"])
+
+
+async def _data(api: Api, name: str) -> Obj:
+    if not (secret := await api.get(name)):
+        raise SkillberthError(f"the values name the Secret {name}, which does not exist; create it first")
+    data: Obj = secret.get("data", {})
+    return data
+
+
+def _new_key() -> str:
+    return base64.b64encode(secrets.token_hex(32).encode()).decode()
+
+
+async def _run(arguments: argparse.Namespace) -> None:
+    async with await Kube.connect() as kube:
+        match arguments.job:
+            case "bootstrap":
+                await bootstrap(kube, arguments.ca, arguments.keys)
+            case "crds":
+                await update_crds(kube)
+            case "stop-sandboxes":
+                await stop_sandboxes(kube)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["bootstrap", "crds", "stop-sandboxes"])
+    parser.add_argument("--ca", default="", help="an existing CA Secret")
+    parser.add_argument("--keys", default="", help="an existing Secret with keys")
+    logs.configure("job")
+    try:
+        asyncio.run(_run(parser.parse_args()))
+    except SkillberthError as error:
+        sys.exit(str(error))

@@ -1,0 +1,41 @@
+"""How the operator marks its Pods, and reads those marks."""
+
+from skillberth.kube import Obj
+from skillberth.naming import GROUP, PROFILE_LABEL
+
+MANAGED = {"app.kubernetes.io/managed-by": "skillberth-operator"}
+MANAGED_SELECTOR = "app.kubernetes.io/managed-by=skillberth-operator"
+SANDBOX = {**MANAGED, "app.kubernetes.io/name": "skillberth", "app.kubernetes.io/component": "sandbox"}
+
+TEMPLATE_LABEL = f"{GROUP}/template"  # equal on Pods that were built from the same inputs
+INTEGRATIONS_ANNOTATION = f"{GROUP}/integrations"  # name=mode,...
+WARM_ANNOTATION = f"{GROUP}/claimed-from-pool"
+
+
+def profile_of(pod: Obj) -> str | None:
+    """None for a Pod that is no sandbox."""
+    profile: str | None = pod["metadata"].get("labels", {}).get(PROFILE_LABEL)
+    return profile
+
+
+def session_of(pod: Obj) -> Obj | None:
+    """The owner reference to the session that claimed the Pod."""
+    owners = pod["metadata"].get("ownerReferences", ())
+    return next((owner for owner in owners if owner["kind"] == "SandboxSession"), None)
+
+
+def integrations_of(pod: Obj) -> dict[str, str]:
+    """The mode of each Integration that the Pod was built with."""
+    listed = pod["metadata"].get("annotations", {}).get(INTEGRATIONS_ANNOTATION, "")
+    return dict(item.split("=") for item in listed.split(",") if item)
+
+
+def claim_of(pod: Obj) -> str | None:
+    volumes = pod["spec"]["volumes"]
+    return next(
+        (v["persistentVolumeClaim"]["claimName"] for v in volumes if "persistentVolumeClaim" in v), None
+    )
+
+
+def was_warm(pod: Obj) -> bool:
+    return WARM_ANNOTATION in pod["metadata"].get("annotations", {})

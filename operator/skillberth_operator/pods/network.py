@@ -1,0 +1,82 @@
+"""The NetworkPolicy of a profile's Pods."""
+
+import ipaddress
+
+from skillberth import protocol
+from skillberth.kube import Obj
+from skillberth.naming import PROFILE_LABEL
+from skillberth.resources.base import EgressRule
+from skillberth_operator.pods import labels
+from skillberth_operator.pods.template import Template
+
+# Private, shared, link-local (cloud metadata), loopback, multicast and reserved ranges.
+_NOT_PUBLIC = (
+    "0.0.0.0/8",
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    "127.0.0.0/8",
+    "168.63.129.16/32",  # Azure's host agent, which has a public-looking address
+    "169.254.0.0/16",
+    "172.16.0.0/12",
+    "192.0.0.0/24",
+    "192.168.0.0/16",
+    "198.18.0.0/15",
+    "224.0.0.0/3",
+)
+_INTERNET = ("0.0.0.0/0", "2000::/3")
+_DNS_PORTS = [{"protocol": "UDP", "port": 53}, {"protocol": "TCP", "port": 53}]
+
+
+def policy_name(profile: str) -> str:
+    return f"sandbox-{profile}"
+
+
+def network_policy(template: Template) -> Obj:
+    settings, egress = template.settings.network_policy, template.profile.egress
+    destinations = [*egress.allow, *(rule for spec in template.integrations.values() for rule in spec.egress)]
+    dns = [_namespace("kube-system"), *({"ipBlock": {"cidr": cidr}} for cidr in settings.dns_cidrs)]
+    rules = [{"to": dns, "ports": _DNS_PORTS}, *map(_rule, destinations)]
+    if egress.internet:
+        rules.append({"to": [_block(cidr, (*_NOT_PUBLIC, *settings.cluster_cidrs)) for cidr in _INTERNET]})
+    callers = [
+        {
+            "podSelector": {
+                "matchLabels": {"app.kubernetes.io/name": "skillberth", "app.kubernetes.io/component": part}
+            }
+        }
+        for part in ("operator", "provisioner")
+    ]
+    selected = {**labels.MANAGED, PROFILE_LABEL: template.profile_name}
+    return {
+        "metadata": {"name": policy_name(template.profile_name), "labels": selected},
+        "spec": {
+            "podSelector": {"matchLabels": selected},
+            "policyTypes": ["Ingress", "Egress"],
+            "ingress": [{"from": callers, "ports": [{"protocol": "TCP", "port": protocol.PORT}]}],
+            "egress": rules,
+        },
+    }
+
+
+def _namespace(name: str) -> Obj:
+    return {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}}
+
+
+def _block(cidr: str, excluded: tuple[str, ...]) -> Obj:
+    """The API server refuses an exception that lies outside its block."""
+    whole = ipaddress.ip_network(cidr)
+    parts = (ipaddress.ip_network(part, strict=False) for part in excluded)
+    inside = [
+        str(part) for part in parts if part.network_address in whole and part.prefixlen > whole.prefixlen
+    ]
+    return {"ipBlock": {"cidr": cidr, **({"except": inside} if inside else {})}}
+
+
+def _rule(rule: EgressRule) -> Obj:
+    peer: Obj = {"podSelector": {"matchLabels": rule.pod_labels} if rule.pod_labels else {}}
+    if rule.cidr:
+        peer = {"ipBlock": {"cidr": str(ipaddress.ip_network(rule.cidr, strict=False))}}
+    elif rule.namespace:
+        peer |= _namespace(rule.namespace)
+    ports = [{"protocol": "TCP", "port": port} for port in rule.ports]
+    return {"to": [peer], **({"ports": ports} if ports else {})}

@@ -1,0 +1,106 @@
+"""The operator's life: answer probes, wait for the Lease, run the controllers, and end if any part fails."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+from collections.abc import Coroutine
+from typing import Any
+
+from aiohttp import web
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+from skillberth import install, tls
+from skillberth.bundle_store import BundleStore
+from skillberth.catalog import Catalog
+from skillberth.errors import SkillberthError
+from skillberth.kube import Kube
+from skillberth_operator.certificates import Certificates
+from skillberth_operator.context import Context
+from skillberth_operator.integrations.controller import IntegrationController
+from skillberth_operator.leader import Leadership
+from skillberth_operator.sessions.controllers import SandboxControllers
+from skillberth_operator.settings import Environment
+from skillberth_operator.skills.controller import SkillControllers
+from skillberth_operator.status import Reporter
+from skillberth_operator.watching import Watcher
+
+_log = logging.getLogger(__name__)
+
+
+def main() -> None:
+    # No orderly unwinding: kopf would wait seconds for other tasks, and all state is in the API anyway.
+    os._exit(asyncio.new_event_loop().run_until_complete(_Process(Environment()).live()))
+
+
+class _Process:
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+        self._tasks: list[asyncio.Task[None]] = []
+        self._ending = asyncio.Event()
+        self._failed = False
+
+    async def live(self) -> int:
+        self._end_on_signals()
+        kube = await Kube.connect(self._environment.namespace)
+        await _serve_probes(self._environment.port)
+        leadership = Leadership(kube, self._environment.pod_name)
+        self._start(self._lead(kube, leadership))
+        await self._ending.wait()
+        for task in self._tasks:
+            task.cancel()
+        if not self._failed:
+            await leadership.release()
+        return int(self._failed)
+
+    async def _lead(self, kube: Kube, leadership: Leadership) -> None:
+        term = await leadership.acquire()
+        self._start(leadership.hold())
+        watcher, catalog, reporter = Watcher(kube), Catalog(), Reporter(kube)
+        await watcher.fill()
+        watcher.cache.skills.subscribe(catalog.on_change)
+        context = Context(kube, install.values(), watcher.cache, catalog, BundleStore(kube), reporter, term)
+        certificates = Certificates(kube, self._environment.ca_dir)
+        # Sandboxes subscribe first, so a revocation is queued before any other work on the same change.
+        sandboxes = SandboxControllers(context, certificates, tls.Identity(self._environment.tls_dir))
+        controllers = (sandboxes, SkillControllers(context), IntegrationController(context))
+        for part in (watcher, reporter, certificates, *controllers):
+            self._start(part.run())
+        await watcher.kopf_started.wait()
+        self._end_on_signals()  # kopf has just taken them over
+        gc.freeze()  # a full collection over the libraries and the cache would stall a claim
+        _log.info("serving")
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        task.add_done_callback(self._finished)
+        self._tasks.append(task)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        if self._ending.is_set():
+            return
+        error = asyncio.CancelledError() if task.cancelled() else task.exception()
+        if error:
+            _log.error("stopping: %s", error, exc_info=None if isinstance(error, SkillberthError) else error)
+            self._failed = True
+            self._ending.set()
+
+    def _end_on_signals(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._ending.set)
+
+
+async def _serve_probes(port: int) -> None:
+    """A standby is ready too: otherwise a rolling upgrade would wait for a Lease that is never given up."""
+
+    async def alive(_: web.Request) -> web.Response:
+        return web.json_response({"status": "ok"})
+
+    app = web.Application()
+    app.add_routes(
+        [web.get("/health", alive), web.get("/ready", alive), web.get("/metrics", make_aiohttp_handler())]
+    )
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, port=port).start()

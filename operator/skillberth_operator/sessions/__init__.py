@@ -1,0 +1,1 @@
+"""Turns SandboxSessions into Pods, keeps warm pools, and pushes each Pod its desired state."""

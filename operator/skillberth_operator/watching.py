@@ -1,0 +1,119 @@
+"""The kopf adapter: watch events go into the cache, and controllers subscribe to that.
+
+Only `on.event` is used. kopf's other handlers would add finalizers, or copy each spec into an annotation
+that a large inline Skill overflows.
+"""
+
+import asyncio
+import contextlib
+import logging
+from typing import Any
+
+import kopf
+
+from skillberth import user_state
+from skillberth.kube import ApiError, Informer, Kube, Store, kinds
+from skillberth.kube.kinds import Kind
+from skillberth.naming import CONTENT_LABEL, users_namespace
+from skillberth_operator.context import Cache
+from skillberth_operator.pods import labels
+
+_SWEEP_INTERVAL = 60
+_SWEEP_AFTER_RELIST = 1
+
+_log = logging.getLogger(__name__)
+
+
+class Watcher:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+        users = users_namespace(kube.namespace)
+        # kopf has one set of namespaces and selectors for a kind, and these need one each.
+        self._informers = {
+            "secrets": Informer(kube.api(kinds.SECRET), fields="type=Opaque"),
+            "user_secrets": Informer(kube.api(kinds.SECRET, users), labels=f"{CONTENT_LABEL}=credential"),
+            "user_states": Informer(kube.api(kinds.CONFIG_MAP, users), labels=user_state.SELECTOR),
+        }
+        self.cache = Cache(**{name: informer.store for name, informer in self._informers.items()})
+        self._watched: dict[Kind, tuple[Store, str]] = {
+            kinds.SKILL: (self.cache.skills, ""),
+            kinds.SKILL_PACK: (self.cache.packs, ""),
+            kinds.INTEGRATION: (self.cache.integrations, ""),
+            kinds.PROFILE: (self.cache.profiles, ""),
+            kinds.SESSION: (self.cache.sessions, ""),
+            kinds.POD: (self.cache.pods, labels.MANAGED_SELECTOR),
+        }
+        self._relisted = {kind: asyncio.Event() for kind in self._watched}
+        self.kopf_started = asyncio.Event()
+
+    async def fill(self) -> None:
+        """Lists everything once. kopf does not tell when its own lists are complete."""
+        for kind, (store, selector) in self._watched.items():
+            store.replace(*await self._kube.api(kind).snapshot(labels=selector))
+        for informer in self._informers.values():
+            await informer.refresh()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for informer in self._informers.values():
+                group.create_task(informer.run())
+            for kind in self._watched:
+                group.create_task(self._sweep(kind))
+            await kopf.operator(
+                registry=self._registry(),
+                settings=self._settings(),
+                namespaces=[self._kube.namespace],
+                standalone=True,
+                ready_flag=self.kopf_started,
+            )
+            raise RuntimeError("kopf stopped watching")
+
+    def _settings(self) -> kopf.OperatorSettings:
+        settings = kopf.OperatorSettings()
+        settings.scanning.disabled = True  # so that a Role is enough
+        settings.posting.enabled = False
+        settings.networking.request_timeout = 30
+        settings.networking.connect_timeout = 10
+        settings.watching.server_timeout = 270
+        settings.watching.client_timeout = 300
+        settings.watching.label_selectors["", "v1", "pods"] = labels.MANAGED_SELECTOR
+        return settings
+
+    def _registry(self) -> kopf.OperatorRegistry:
+        registry = kopf.OperatorRegistry()
+        kopf.on.login(registry=registry)(kopf.login_with_service_account)
+        for kind in self._watched:
+            group, _, version = kind.api_version.rpartition("/")
+            kopf.on.event(group, version, kind.plural, id=kind.plural, param=kind, registry=registry)(
+                self._seen
+            )
+        return registry
+
+    async def _seen(self, event: Any, param: Kind, **_: Any) -> None:
+        store, obj = self._watched[param][0], event["object"]
+        obj["metadata"].pop("managedFields", None)
+        if event["type"] == "DELETED":
+            store.remove(obj)
+        else:
+            store.put(obj)
+        if event["type"] is None:
+            self._relisted[param].set()
+
+    async def _sweep(self, kind: Kind) -> None:
+        """After a broken watch kopf lists again, but says nothing of what was deleted in the gap."""
+        store, selector = self._watched[kind]
+        relisted = self._relisted[kind]
+        while True:
+            with contextlib.suppress(TimeoutError):
+                # An empty list brings no event at all, so a kind with few objects is checked more often.
+                await asyncio.wait_for(relisted.wait(), _SWEEP_INTERVAL if len(store) > 100 else 15)
+            while relisted.is_set():
+                relisted.clear()
+                await asyncio.sleep(_SWEEP_AFTER_RELIST)
+            try:
+                present, listed_at = await self._kube.api(kind).snapshot(labels=selector, metadata_only=True)
+            except ApiError as error:
+                _log.warning("%s were not swept: %s", kind.plural, error)
+                relisted.set()
+            else:
+                store.retain((obj["metadata"]["name"] for obj in present), listed_at)
