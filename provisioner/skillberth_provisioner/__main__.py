@@ -17,6 +17,7 @@ from skillberth import install, logs
 from skillberth.kube import Kube
 from skillberth.tls import Identity
 from skillberth_provisioner import api, mcp_tools, metrics
+from skillberth_provisioner.audit_route import add_audit_route
 from skillberth_provisioner.cache import Cache
 from skillberth_provisioner.front import Front
 from skillberth_provisioner.keepers import Keepers
@@ -61,6 +62,7 @@ async def serve(settings: Settings) -> None:
         mcp = mcp_tools.manager(keepers, cache.catalog)
         app, router = api.application()
         api.add_session_routes(router, cache, sessions, keys, values.get("provisioner", {}).get("url", ""))
+        add_audit_route(router, kube, cache, values)
         app.include_router(router)
         front = Front(
             RequestBodyLimitMiddleware(app, _LARGEST_API_BODY),

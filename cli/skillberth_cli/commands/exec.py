@@ -1,4 +1,4 @@
-"""`skillberth exec`: a command in a session, through the provisioner, so that it is audited like any other."""
+"""`skillberth exec`: a command in a session, through the provisioner, so that it is audited."""
 
 import asyncio
 import contextlib

@@ -1,0 +1,1 @@
+"""What `skillberth audit` reads from logs, and how it prints."""

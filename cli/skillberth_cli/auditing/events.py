@@ -1,0 +1,81 @@
+"""Audit events, read back from container logs.
+
+Only containers that sandbox code cannot write to are read: keepers and the control plane.
+"""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from skillberth.audit import AuditEvent
+from skillberth.kube import ApiError, Kube, Obj, kinds
+from skillberth_cli.workloads import pods_of
+
+_COMPONENTS = ("operator", "gateway")
+_CLOCK_SKEW = timedelta(seconds=2)  # between the API server and a node
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    events: list[AuditEvent]
+    gaps: list[str]  # logs that could not be read
+
+
+async def read(kube: Kube, session_name: str | None, since: float | None) -> Found:
+    """The operator repeats a keeper's events, so its log serves once the Pod is gone."""
+    start = None if since is None else datetime.now(UTC) - timedelta(seconds=since)
+    containers = [
+        (pod, pod["spec"]["containers"][0]["name"])
+        for component in _COMPONENTS
+        for pod in await pods_of(kube, component)
+    ]
+    session = await kube.api(kinds.SESSION).get(session_name) if session_name else None
+    if session:
+        # An earlier session may have had the same name.
+        created = datetime.fromisoformat(session["metadata"]["creationTimestamp"]) - _CLOCK_SKEW
+        start = max(start or created, created)
+        pod_name = session.get("status", {}).get("podName")
+        if pod_name and (pod := await kube.api(kinds.POD).get(pod_name)):
+            containers.append((pod, "keeper"))
+    gaps: list[str] = []
+    logs = await asyncio.gather(*(_log(kube, pod, container, start, gaps) for pod, container in containers))
+    events = [event for event in merged(logs) if session_name in (None, event.session)]
+    return Found(events, gaps)
+
+
+def merged(logs: Iterable[str]) -> list[AuditEvent]:
+    """An event in two logs counts once. Two alike in one log both happened."""
+    counts: Counter[str] = Counter()
+    for log in logs:
+        counts |= Counter(json.dumps(event.to_json()) for event in _parsed(log))
+    events = [AuditEvent.from_json(json.loads(text)) for text in counts.elements()]
+    return sorted(events, key=lambda event: event.time)
+
+
+def _parsed(log: str) -> Iterator[AuditEvent]:
+    for line in log.split("\n"):
+        if '"audit"' in line:
+            try:
+                yield AuditEvent.from_json(json.loads(line)["audit"])
+            except (ValueError, KeyError, TypeError):
+                continue  # another kind of line, or one cut by rotation
+
+
+async def _log(kube: Kube, pod: Obj, container: str, start: datetime | None, gaps: list[str]) -> str:
+    name = pod["metadata"]["name"]
+    statuses = pod.get("status", {}).get("containerStatuses", ())
+    restarted = any(status["name"] == container and status["restartCount"] for status in statuses)
+    since = {"sinceTime": start.strftime("%Y-%m-%dT%H:%M:%SZ")} if start else {}
+    texts = []
+    for previous in ("true", "false") if restarted else ("false",):
+        try:
+            texts.append(await kube.api(kinds.POD).logs(name, container, previous=previous, **since))
+        except ApiError as error:
+            if error.status in (401, 403):
+                raise
+            gaps.append(f"cannot read the log of {name}/{container}: {error}")
+    # While a container waits to restart, both requests give the same text.
+    return "\n".join(dict.fromkeys(texts))

@@ -1,0 +1,124 @@
+"""The inventory and the events as CSV, for spreadsheets."""
+
+import csv
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TextIO
+
+from skillberth.audit import AuditEvent
+from skillberth.inventory import shape
+from skillberth.inventory.origins import describe
+from skillberth_cli.auditing.tables import egress_text
+from skillberth_cli.terminal import plain
+
+_INVENTORY_COLUMNS = (
+    *("type", "session", "user", "name", "resource", "state", "digest", "source", "findings", "waivers"),
+    *("secrets", "mode", "allowed", "image", "runtime_class", "egress", "severity", "message"),
+)
+_EVENT_COLUMNS = ("time", "action", "session", "user", "run", "details")
+_FORMULA_STARTS = (
+    "=",
+    "+",
+    "-",
+    "@",
+    "\uff1d",
+    "\uff0b",
+    "\uff0d",
+    "\uff20",
+)  # Excel takes full-width ones too
+
+Row = Mapping[str, object]
+
+
+def write_inventory(inventory: shape.Inventory, out: TextIO) -> None:
+    _write(_INVENTORY_COLUMNS, _inventory_rows(inventory), out)
+
+
+def write_events(events: Sequence[AuditEvent], out: TextIO) -> None:
+    rows = ({**event.to_json(), "details": json.dumps(event.details)} for event in events)
+    _write(_EVENT_COLUMNS, rows, out)
+
+
+def _inventory_rows(inventory: shape.Inventory) -> Iterator[Row]:
+    """Risks, then each session with a row for each thing that it holds, then what none of them holds."""
+    for risk in inventory["risks"]:
+        yield {"type": "risk", "name": risk["kind"], "resource": risk["subject"], **risk}
+    skills = {skill["resource"]: _skill(skill) for skill in inventory["skills"]}
+    integrations = {found["name"]: _integration(found) for found in inventory["integrations"]}
+    for session in inventory["sessions"]:
+        holder = {"session": session["name"], "user": session["user"]}
+        yield {**holder, **_session(session)}
+        for skill in session["skills"]:
+            yield {"type": "skill", **skills.get(skill["resource"] or "", {}), **holder, **skill}
+        for held in session["integrations"]:
+            state = "ready" if held["ready"] else "not ready"
+            yield {
+                "type": "integration",
+                **integrations.get(held["name"], {}),
+                **holder,
+                **held,
+                "state": state,
+            }
+    held_skills = {skill["resource"] for session in inventory["sessions"] for skill in session["skills"]}
+    held_integrations = {
+        held["name"] for session in inventory["sessions"] for held in session["integrations"]
+    }
+    yield from (row for resource, row in skills.items() if resource not in held_skills)
+    yield from (row for name, row in integrations.items() if name not in held_integrations)
+
+
+def _session(session: shape.Session) -> Row:
+    return {
+        "type": "session",
+        "name": session["name"],
+        "state": session["phase"],
+        "secrets": " ".join(session["secrets"]),
+        "image": session["image"],
+        "runtime_class": session["runtimeClass"],
+        "egress": egress_text(session["egress"]),
+        "message": session["message"],
+    }
+
+
+def _skill(skill: shape.Skill) -> Row:
+    return {
+        "type": "skill",
+        "user": skill["owner"],
+        "name": skill["name"],
+        "resource": skill["resource"],
+        "state": skill["reason"] if skill["enabled"] else "Disabled",
+        "digest": skill["digest"],
+        "source": describe(skill["source"]),
+        "findings": "; ".join(f"{found['severity']} {found['rule']}" for found in skill["findings"]),
+        "waivers": "; ".join(f"{waiver['rule']} in {waiver['file']}" for waiver in skill["waivers"]),
+        "secrets": " ".join(skill["secrets"]),
+        "allowed": "; ".join(skill["allowedTools"] or ()),
+    }
+
+
+def _integration(integration: shape.Integration) -> Row:
+    credential = integration["credential"]
+    return {
+        "type": "integration",
+        "name": integration["name"],
+        "resource": integration["name"],
+        "secrets": " ".join(filter(None, (credential["secret"], *credential["names"])))
+        if credential
+        else None,
+        "mode": integration["mode"],
+        "allowed": "; ".join(integration["allow"]) if integration["mode"] == "broker" else "everything",
+        "image": integration["image"],
+        "egress": "; ".join(integration["egress"]),
+    }
+
+
+def _write(columns: Sequence[str], rows: Iterable[Row], out: TextIO) -> None:
+    # Quoting every cell keeps a semicolon from starting a new one where that is the list separator.
+    writer = csv.writer(out, quoting=csv.QUOTE_ALL, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_text(row.get(column)) for column in columns] for row in rows)
+
+
+def _text(value: object) -> str:
+    text = "" if value is None else plain(str(value))
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text

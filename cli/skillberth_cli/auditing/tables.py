@@ -1,0 +1,231 @@
+"""The inventory and the events as text: columns as kubectl prints them, one record a line, nothing cut."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+import typer
+from rich.cells import cell_len
+
+from skillberth.audit import AuditEvent
+from skillberth.inventory import shape
+from skillberth.inventory.origins import describe
+from skillberth.inventory.query import Query
+from skillberth_cli.terminal import one_line
+
+_COLOURS = {"high": "red", "medium": "yellow", "low": "cyan"}
+_SHORT_DIGEST = len("sha256:") + 12
+_WIDEST_PADDING = 60  # one long cell must not push every other row apart
+
+
+def inventory_lines(inventory: shape.Inventory, query: Query) -> Iterator[str]:
+    yield from _risks(inventory["risks"])
+    sessions = inventory["sessions"]
+    if query.session and sessions:
+        yield from _session(sessions[0])
+        yield from _skills(inventory["skills"], sessions[0])
+    else:
+        yield from _sessions(sessions, query)
+        if query:
+            yield from _skills(inventory["skills"], None)
+    if query:
+        yield from _findings(inventory["skills"])
+    for integration in inventory["integrations"]:
+        yield from _integration(integration)
+    if not query and sessions:
+        yield from (
+            "",
+            "`skillberth audit SESSION` lists one session's skills; add --events for what it did.",
+        )
+
+
+def event_lines(events: Sequence[AuditEvent]) -> Iterator[str]:
+    rows = [
+        (event.time, event.action, event.session, event.user, event.run, _details(event)) for event in events
+    ]
+    yield from (
+        _columns(("TIME", "ACTION", "SESSION", "USER", "RUN", "DETAILS"), rows) if rows else ["No events."]
+    )
+
+
+def egress_text(egress: shape.Egress | None) -> str:
+    if egress is None:
+        return "unknown"
+    if not egress["restricted"]:
+        return "anywhere"
+    return "; ".join(["internet"] * egress["internet"] + egress["allow"]) or "DNS only"
+
+
+def _risks(risks: list[shape.Risk]) -> Iterator[str]:
+    yield _title(f"Risks ({len(risks)})" if risks else "Risks: none")
+    for risk in risks:
+        severity = typer.style(f"{risk['severity']:6}", fg=_COLOURS[risk["severity"]], bold=True)
+        count = len(risk["sessions"])
+        yield f"  {severity}  " + _cell(f"{risk['kind']}  {risk['subject']}: {risk['message']}")
+        yield f"          {count} session{'' if count == 1 else 's'}. Fix: {_cell(risk['fix'])}"
+
+
+def _sessions(sessions: list[shape.Session], query: Query) -> Iterator[str]:
+    yield from ("", _title(f"Sessions ({len(sessions)})" if sessions else "Sessions: none"))
+    rows = [
+        (
+            session["name"],
+            session["user"],
+            session["phase"],
+            session["profile"],
+            _skill_summary(session, query),
+            ",".join(f"{held['name']}({held['mode']})" for held in session["integrations"]),
+            ",".join(session["secrets"]),
+            session["image"],
+            session["runtimeClass"],
+            egress_text(session["egress"]),
+        )
+        for session in sessions
+    ]
+    header = (
+        "NAME",
+        "USER",
+        "PHASE",
+        "PROFILE",
+        "SKILLS",
+        "INTEGRATIONS",
+        "SECRETS",
+        "IMAGE",
+        "RUNTIME",
+        "EGRESS",
+    )
+    yield from _columns(header, rows, indent="  ")
+
+
+def _skill_summary(session: shape.Session, query: Query) -> str:
+    if query.names_a_grant:
+        return ",".join(f"{held['name']}({held['state']})" for held in session["skills"])
+    return f"{len(session['skills'])}{' DRIFT' if session['drift'] else ''}"
+
+
+def _session(session: shape.Session) -> Iterator[str]:
+    yield from ("", _title(f"Session {session['name']}"))
+    integrations = [
+        f"{held['name']} ({held['mode']}{'' if held['ready'] else ', not ready'}"
+        + (f": {held['message']})" if held["message"] else ")")
+        for held in session["integrations"]
+    ]
+    yield from _fields(
+        ("User", session["user"]),
+        ("Thread", session["thread"]),
+        ("Made by key", session["client"]),
+        ("Phase", session["phase"] + (f": {session['message']}" if session["message"] else "")),
+        ("Profile", session["profile"]),
+        ("Pod", session["pod"]),
+        ("Image", session["image"]),
+        ("Runtime class", session["runtimeClass"] or "the node's default"),
+        ("Egress", egress_text(session["egress"])),
+        ("Expires", session["expiresAt"]),
+        ("Secret names", ", ".join(session["secrets"])),
+        ("Integrations", ", ".join(integrations)),
+    )
+
+
+def _skills(skills: list[shape.Skill], session: shape.Session | None) -> Iterator[str]:
+    rows: list[tuple[object, ...]]
+    if session:
+        by_resource = {skill["resource"]: skill for skill in skills}
+        rows = [
+            _skill_row(held["name"], held["state"], held["digest"], by_resource.get(held["resource"] or ""))
+            for held in session["skills"]
+        ]
+    else:
+        rows = [
+            _skill_row(
+                skill["name"], skill["reason"] if skill["enabled"] else "Disabled", skill["digest"], skill
+            )
+            for skill in skills
+        ]
+    yield from ("", _title(f"Skills ({len(rows)})" if rows else "Skills: none"))
+    header = ("NAME", "STATE", "DIGEST", "RESOURCE", "CATEGORY", "FINDINGS", "WAIVERS", "SECRETS", "SOURCE")
+    yield from _columns(header, rows, indent="  ")
+
+
+def _skill_row(
+    name: str | None, state: str | None, digest: str | None, skill: shape.Skill | None
+) -> tuple[object, ...]:
+    start = (name, state, digest and digest[:_SHORT_DIGEST])
+    if skill is None:
+        return (*start, None, None, None, None, None, None)
+    return (
+        *start,
+        skill["resource"],
+        skill["category"] + (f"({skill['owner']})" if skill["owner"] else ""),
+        len(skill["findings"]) if skill["scanned"] else "unscanned",
+        len(skill["waivers"]),
+        ",".join(skill["secrets"]),
+        describe(skill["source"]),
+    )
+
+
+def _findings(skills: list[shape.Skill]) -> Iterator[str]:
+    rows = [
+        (
+            skill["resource"],
+            found["severity"] + " (waived)" * found.get("waived", False),
+            found["rule"],
+            ":".join(str(found[part]) for part in ("file", "line") if part in found),
+            found["message"],
+        )
+        for skill in skills
+        for found in skill["findings"]
+    ]
+    if rows:
+        yield from ("", _title(f"Findings ({len(rows)})"))
+        yield from _columns(("SKILL", "SEVERITY", "RULE", "WHERE", "MESSAGE"), rows, indent="  ")
+
+
+def _integration(integration: shape.Integration) -> Iterator[str]:
+    yield from ("", _title(f"Integration {integration['name']}"))
+    brokered = integration["mode"] == "broker"
+    yield from _fields(
+        ("Command", f"{integration['command']}, mode {integration['mode']}, from {integration['image']}"),
+        ("Credential", _credential_text(integration["credential"])),
+        (
+            "Allowed",
+            ", ".join(integration["allow"]) or "nothing" if brokered else "everything: no policy applies",
+        ),
+        ("Denied", ", ".join(integration["deny"] + integration["denyFlags"]) if brokered else None),
+        ("Profiles", ", ".join(integration["profiles"])),
+        ("Users now", ", ".join(integration["users"])),
+    )
+
+
+def _credential_text(credential: shape.Credential | None) -> str:
+    if credential is None:
+        return "none"
+    whose = "each user's own" if credential["perUser"] else f"Secret {credential['secret']}, shared"
+    return f"{whose} ({', '.join(credential['names']) or credential['provider']})"
+
+
+def _details(event: AuditEvent) -> str:
+    # As JSON, so that a command cannot pass for further fields or lines.
+    given = ((name, value) for name, value in event.details.items() if value not in (None, [], ""))
+    return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given)
+
+
+def _fields(*pairs: tuple[str, object]) -> Iterator[str]:
+    width = max(len(name) for name, _ in pairs)
+    return (f"  {name:{width}}  {_cell(value)}" for name, value in pairs)
+
+
+def _columns(header: Sequence[str], rows: Iterable[Sequence[object]], indent: str = "") -> Iterator[str]:
+    cells = [[_cell(value) for value in row] for row in rows]
+    if cells:
+        cells.insert(0, list(header))
+        widths = [min(max(map(cell_len, column)), _WIDEST_PADDING) for column in zip(*cells, strict=True)]
+        for row in cells:
+            padded = (text + " " * (width - cell_len(text)) for text, width in zip(row, widths, strict=True))
+            yield indent + "  ".join(padded).rstrip()
+
+
+def _cell(value: object) -> str:
+    return "-" if value is None or value == "" else one_line(str(value)).replace("\t", " ")
+
+
+def _title(text: str) -> str:
+    return typer.style(_cell(text), bold=True)

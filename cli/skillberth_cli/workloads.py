@@ -1,0 +1,15 @@
+"""Finds the release's own Deployments and Pods."""
+
+from skillberth.kube import Kube, Obj, kinds
+
+
+async def deployment_of(kube: Kube, component: str) -> Obj | None:
+    return await kube.api(kinds.DEPLOYMENT).get(f"skillberth-{component}")
+
+
+async def pods_of(kube: Kube, component: str) -> list[Obj]:
+    deployment = await deployment_of(kube, component)
+    if deployment is None:
+        return []
+    labels = deployment["spec"]["selector"]["matchLabels"]
+    return await kube.api(kinds.POD).list(labels=",".join(f"{key}={value}" for key, value in labels.items()))

@@ -1,0 +1,108 @@
+"""Reverse queries: the part of an inventory that concerns a session, user, skill, Integration or secret."""
+
+from dataclasses import astuple, dataclass
+
+from skillberth.inventory.holdings import is_present
+from skillberth.inventory.risks import RELEASE, subject_of_source
+from skillberth.inventory.shape import HeldSkill, Integration, Inventory, Session, Skill
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """A session must meet every condition that is given."""
+
+    session: str | None = None
+    user: str | None = None
+    skill: str | None = None  # the name in SKILL.md, or the resource's
+    integration: str | None = None  # its name, or its command
+    secret: str | None = None  # a request secret, an Integration's Secret, or a variable that one fills
+
+    def __bool__(self) -> bool:
+        return any(value is not None for value in astuple(self))
+
+    @property
+    def names_a_grant(self) -> bool:
+        return (self.skill, self.integration, self.secret) != (None, None, None)
+
+
+def narrowed(inventory: Inventory, query: Query) -> Inventory:
+    """A query for a skill, Integration or secret keeps just those, even where no session holds them."""
+    if not query:
+        return inventory
+    using_secret = {found["name"] for found in inventory["integrations"] if _uses(found, query.secret)}
+    named = {found["name"] for found in inventory["integrations"] if _is_named(found, query.integration)}
+    sessions = [session for session in inventory["sessions"] if _meets(session, query, named, using_secret)]
+    if query.names_a_grant:
+        skills = [skill for skill in inventory["skills"] if _is_asked_for(skill, query)]
+        integration_names = named | using_secret
+        resources = {skill["resource"] for skill in skills}
+        sessions = [_reduced(session, query, resources, integration_names) for session in sessions]
+    else:
+        held = {found["resource"] for session in sessions for found in session["skills"]}
+        owned = () if query.session or query.user is None else (query.user,)
+        skills = [
+            skill for skill in inventory["skills"] if skill["resource"] in held or skill["owner"] in owned
+        ]
+        integration_names = {found["name"] for session in sessions for found in session["integrations"]}
+    subjects = {
+        RELEASE,
+        *(f"SandboxSession/{session['name']}" for session in sessions),
+        *(f"Skill/{skill['resource']}" for skill in skills),
+        *map(subject_of_source, skills),
+        *(f"Integration/{name}" for name in integration_names),
+    }
+    return {
+        **inventory,
+        "risks": [risk for risk in inventory["risks"] if risk["subject"] in subjects],
+        "sessions": sessions,
+        "skills": skills,
+        "integrations": [found for found in inventory["integrations"] if found["name"] in integration_names],
+    }
+
+
+def _meets(session: Session, query: Query, named: set[str], using_secret: set[str]) -> bool:
+    integrations = {held["name"] for held in session["integrations"]}
+    return (
+        query.session in (None, session["name"])
+        and query.user in (None, session["user"])
+        and (
+            query.skill is None
+            or any(_is(held, query.skill) and is_present(held) for held in session["skills"])
+        )
+        and (query.integration is None or bool(integrations & {query.integration, *named}))
+        and (query.secret is None or query.secret in session["secrets"] or bool(integrations & using_secret))
+    )
+
+
+def _reduced(session: Session, query: Query, resources: set[str], integrations: set[str]) -> Session:
+    return {
+        **session,
+        "skills": [
+            held for held in session["skills"] if held["resource"] in resources or _is(held, query.skill)
+        ],
+        "integrations": [
+            held for held in session["integrations"] if held["name"] in (*integrations, query.integration)
+        ],
+    }
+
+
+def _is_asked_for(skill: Skill, query: Query) -> bool:
+    in_reach = query.user is None or skill["owner"] in (None, query.user)
+    return in_reach and (_is(skill, query.skill) or query.secret in skill["secrets"])
+
+
+def _is(skill: Skill | HeldSkill, name: str | None) -> bool:
+    return name is not None and name in (skill["name"], skill["resource"])
+
+
+def _is_named(integration: Integration, name: str | None) -> bool:
+    return name in (integration["name"], integration["command"])
+
+
+def _uses(integration: Integration, secret: str | None) -> bool:
+    credential = integration["credential"]
+    return (
+        secret is not None
+        and credential is not None
+        and secret in (credential["secret"], *credential["names"])
+    )

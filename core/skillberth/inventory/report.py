@@ -1,0 +1,215 @@
+"""Builds the inventory from a snapshot."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from skillberth import user_state
+from skillberth.catalog import Catalog, Entry, session_viewer
+from skillberth.inventory import shape
+from skillberth.inventory.holdings import Holdings, has_drifted, is_present
+from skillberth.inventory.origins import source_of
+from skillberth.inventory.risks import risks
+from skillberth.inventory.snapshot import Snapshot
+from skillberth.kube import Obj
+from skillberth.logs import timestamp
+from skillberth.naming import CLIENT_LABEL
+from skillberth.resources.base import condition, is_ready
+
+
+def build(snapshot: Snapshot) -> shape.Inventory:
+    catalog = Catalog(filter(None, map(Entry.of, snapshot.skills)))
+    describer = _SessionDescriber(snapshot, catalog)
+    sessions = [describer.describe(session) for session in _by_name(snapshot.sessions).values()]
+    holders: dict[str | None, list[str]] = defaultdict(list)
+    for session in sessions:
+        for held in filter(is_present, session["skills"]):
+            holders[held["resource"]].append(session["name"])
+    packs, shadows = _by_name(snapshot.packs), _shadows(catalog)
+    inventory: shape.Inventory = {
+        "version": shape.FORMAT_VERSION,
+        "namespace": snapshot.namespace,
+        "generatedAt": timestamp(snapshot.taken),
+        "scanning": snapshot.values.get("skillScan", {}).get("enabled", True),
+        "risks": [],
+        "sessions": sessions,
+        "skills": [
+            _skill(skill, packs, shadows.get(name, []), holders.get(name, []))
+            for name, skill in _by_name(snapshot.skills).items()
+        ],
+        "integrations": [
+            _integration(found, snapshot.profiles, sessions)
+            for found in _by_name(snapshot.integrations).values()
+        ],
+    }
+    inventory["risks"] = risks(inventory, network_policies=_makes_network_policies(snapshot))
+    return inventory
+
+
+class _SessionDescriber:
+    def __init__(self, snapshot: Snapshot, catalog: Catalog) -> None:
+        self._profiles = _by_name(snapshot.profiles)
+        self._integrations = _by_name(snapshot.integrations)
+        self._user_states = _by_name(snapshot.user_states)
+        self._restricted = _makes_network_policies(snapshot)
+        self._holdings = Holdings(catalog)
+        self._secrets: dict[str | None, list[str]] = {
+            entry.resource: [name for name, _ in entry.required_secrets] for entry in catalog.entries()
+        }
+
+    def describe(self, session: Obj) -> shape.Session:
+        metadata, spec, status = session["metadata"], session["spec"], session.get("status", {})
+        profile = self._profiles.get(spec["profile"])
+        switched_off = user_state.switched_off(
+            self._user_states.get(user_state.config_map_name(spec["user"]))
+        )
+        skills = self._holdings.of(
+            session, session_viewer(spec, profile["spec"], switched_off) if profile else None
+        )
+        declared = (self._secrets.get(held["resource"], ()) for held in skills if is_present(held))
+        ready = condition(session) or {}
+        return {
+            "name": metadata["name"],
+            "user": spec["user"],
+            "thread": spec.get("thread"),
+            "client": metadata.get("labels", {}).get(CLIENT_LABEL),
+            "profile": spec["profile"],
+            "phase": status.get("phase", "Pending"),
+            "reason": ready.get("reason"),
+            "message": ready.get("message"),
+            "pod": status.get("podName"),
+            "image": status.get("image"),
+            "runtimeClass": status.get("runtimeClassName"),
+            "createdAt": metadata["creationTimestamp"],
+            "expiresAt": status.get("expiresAt"),
+            "egress": self._egress(profile["spec"]) if profile else None,
+            "drift": has_drifted(session, skills),
+            "skills": skills,
+            "secrets": sorted({name for names in declared for name in names}),
+            "integrations": self._held_integrations(session, profile),
+        }
+
+    def _held_integrations(self, session: Obj, profile: Obj | None) -> list[shape.HeldIntegration]:
+        status = session.get("status", {})
+        held = status.get("integrations", [])
+        if status.get("phase") != "Running" and profile:  # what it gets when it starts
+            offered = profile["spec"].get("integrations", ())
+            granted = session["spec"].get("integrations", offered)
+            held = [
+                _to_be_held(found)
+                for name, found in self._integrations.items()
+                if name in offered and name in granted
+            ]
+        return [
+            {
+                "name": found["name"],
+                "mode": found["mode"],
+                "ready": found.get("ready", False),
+                "exposesCredentials": found.get("exposesCredentials", False),
+                "message": found.get("message"),
+            }
+            for found in held
+        ]
+
+    def _egress(self, profile: Obj) -> shape.Egress:
+        """Egress is per Pod, so it counts the Integrations that a session was not granted, too."""
+        egress = profile.get("egress", {})
+        allowed = [_destination(rule) for rule in egress.get("allow", ())]
+        for name in profile.get("integrations", ()):
+            rules = self._integrations.get(name, {}).get("spec", {}).get("egress", ())
+            allowed += [f"{_destination(rule)} (for {name})" for rule in rules]
+        internet = egress.get("internet", True) or not self._restricted
+        return {"restricted": self._restricted, "internet": internet, "allow": allowed}
+
+
+def _to_be_held(integration: Obj) -> Obj:
+    mode = integration["spec"].get("mode", "broker")
+    exposes = mode != "broker" and "credentials" in integration["spec"]
+    return {"name": integration["metadata"]["name"], "mode": mode, "exposesCredentials": exposes}
+
+
+def _skill(skill: Obj, packs: Mapping[str, Obj], shadows: list[str], sessions: list[str]) -> shape.Skill:
+    spec, status = skill["spec"], skill.get("status", {})
+    return {
+        "resource": skill["metadata"]["name"],
+        "name": status.get("skillName"),
+        "category": spec.get("category", "public"),
+        "owner": spec.get("owner"),
+        "enabled": spec.get("enabled", True),
+        "reason": (condition(skill) or {}).get("reason"),
+        "path": status.get("path"),
+        "digest": status.get("digest"),
+        "source": source_of(skill, packs),
+        "scanned": status.get("scanned", True),
+        "findings": status.get("findings", []),
+        "waivers": spec.get("waivers", []),
+        "secrets": [secret["name"] for secret in status.get("requiredSecrets", ())],
+        "allowedTools": status.get("allowedTools"),
+        "shadows": shadows,
+        "sessions": sessions,
+    }
+
+
+def _integration(
+    integration: Obj, profiles: Iterable[Obj], sessions: list[shape.Session]
+) -> shape.Integration:
+    name, spec = integration["metadata"]["name"], integration["spec"]
+    policy = spec.get("policy", {})
+    holders = [
+        session for session in sessions if any(held["name"] == name for held in session["integrations"])
+    ]
+    return {
+        "name": name,
+        "command": spec["command"],
+        "image": spec["image"],
+        "mode": spec.get("mode", "broker"),
+        "ready": is_ready(integration),
+        "credential": _credential(spec["credentials"]) if "credentials" in spec else None,
+        "allow": policy.get("allow", []),
+        "deny": policy.get("deny", []),
+        "denyFlags": policy.get("denyFlags", []),
+        "denyArgs": policy.get("denyArgs", []),
+        "egress": [_destination(rule) for rule in spec.get("egress", ())],
+        "profiles": sorted(
+            profile["metadata"]["name"]
+            for profile in profiles
+            if name in profile["spec"].get("integrations", ())
+        ),
+        "sessions": [session["name"] for session in holders],
+        "users": sorted({session["user"] for session in holders}),
+    }
+
+
+def _credential(spec: Obj) -> shape.Credential:
+    return {
+        "provider": spec["provider"],
+        "secret": spec.get("secretRef", {}).get("name"),
+        "perUser": spec.get("perUser", False) or spec["provider"] == "lark",
+        "names": sorted([*spec.get("env", ()), *spec.get("files", ())]),
+    }
+
+
+def _shadows(catalog: Catalog) -> dict[str, list[str]]:
+    """For each winner, the Skills that it hides from at least one user."""
+    hidden: dict[str, set[str]] = defaultdict(set)
+    for entry in catalog.entries():
+        winner, shared = catalog.winner(entry.name, entry.owner), catalog.winner(entry.name, None)
+        if winner and winner is not entry:
+            hidden[winner.resource].add(entry.resource)
+        elif shared and shared is not entry:
+            hidden[entry.resource].add(shared.resource)
+    return {resource: sorted(losers) for resource, losers in hidden.items()}
+
+
+def _destination(rule: Obj) -> str:
+    labels = ",".join(f"{key}={value}" for key, value in sorted(rule.get("podLabels", {}).items()))
+    place = f"namespace {rule['namespace']}" if "namespace" in rule else "the release's namespace"
+    target = rule.get("cidr") or (f"Pods {labels} in {place}" if labels else f"all Pods in {place}")
+    return f"{target} port {','.join(map(str, rule['ports']))}" if rule.get("ports") else target
+
+
+def _makes_network_policies(snapshot: Snapshot) -> bool:
+    return bool(snapshot.values.get("networkPolicy", {}).get("enabled", True))
+
+
+def _by_name(objects: Iterable[Obj]) -> dict[str, Obj]:
+    return dict(sorted(((obj["metadata"]["name"], obj) for obj in objects), key=lambda pair: pair[0]))

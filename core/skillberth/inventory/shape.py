@@ -1,0 +1,139 @@
+"""The inventory's JSON. Within one `version`, fields are only added.
+
+Sessions name their skills by `resource` and their Integrations by `name`; the details stand once, in the
+lists `skills` and `integrations`. All text may come from users and skills.
+"""
+
+from typing import Any, Literal, TypedDict
+
+FORMAT_VERSION = 1
+
+Severity = Literal["high", "medium", "low"]
+RiskKind = Literal[
+    "exposed-credential",
+    "scanning-off",
+    "drift",
+    "open-network",
+    "waiver",
+    "unpinned-source",
+    "finding",
+    "shadowed",
+]
+# held: as desired. outdated: other content. unexpected: held, but not granted. missing: granted, but not
+# held. unknown: the keeper holds another set, too large for status to list. granted: no Pod runs now.
+Holding = Literal["held", "outdated", "unexpected", "missing", "unknown", "granted"]
+
+
+class Risk(TypedDict):
+    severity: Severity
+    kind: RiskKind
+    subject: str  # Kind/name, or "release"
+    message: str
+    fix: str
+    sessions: list[str]  # those that it touches
+
+
+class Egress(TypedDict):
+    restricted: bool  # False if the release makes no NetworkPolicies
+    internet: bool
+    allow: list[str]
+
+
+class HeldSkill(TypedDict):
+    resource: str | None  # None if no Skill lies at that path any more
+    name: str
+    path: str
+    digest: str  # what the keeper reports, cut to 12 digits if no Skill serves it; else what is desired
+    state: Holding
+
+
+class HeldIntegration(TypedDict):
+    name: str
+    mode: str  # as this Pod holds it
+    ready: bool
+    exposesCredentials: bool
+    message: str | None
+
+
+class Session(TypedDict):
+    name: str
+    user: str
+    thread: str | None
+    client: str | None  # the provisioner key that made it
+    profile: str
+    phase: str
+    reason: str | None
+    message: str | None
+    pod: str | None
+    image: str | None
+    runtimeClass: str | None
+    createdAt: str
+    expiresAt: str | None
+    egress: Egress | None  # None if the profile is gone
+    drift: bool
+    skills: list[HeldSkill]
+    secrets: list[str]  # the names that its skills declare
+    integrations: list[HeldIntegration]
+
+
+class Source(TypedDict):
+    kind: str  # inline, bundle, git, archive, oci or volume
+    location: str | None  # without credentials and query
+    ref: str | None
+    revision: str | None
+    pinned: bool
+    pack: str | None
+
+
+class Skill(TypedDict):
+    resource: str
+    name: str | None
+    category: str
+    owner: str | None
+    enabled: bool
+    reason: str | None  # of the Ready condition
+    path: str | None  # None while nothing is served
+    digest: str | None
+    source: Source
+    scanned: bool
+    findings: list[dict[str, Any]]  # as in Skill.status
+    waivers: list[dict[str, Any]]  # as in Skill.spec
+    secrets: list[str]
+    allowedTools: list[str] | None
+    shadows: list[str]  # the Skills of the same name that it hides
+    sessions: list[str]
+
+
+class Credential(TypedDict):
+    provider: str
+    secret: str | None  # the name of a shared Secret
+    perUser: bool
+    names: list[str]  # the variables and files that it fills
+
+
+class Integration(TypedDict):
+    name: str
+    command: str
+    image: str
+    mode: str
+    ready: bool
+    credential: Credential | None
+    allow: list[str]
+    deny: list[str]
+    denyFlags: list[str]
+    denyArgs: list[str]
+    egress: list[str]
+    profiles: list[str]  # whoever may start a session of these can use it
+    sessions: list[str]
+    users: list[str]
+
+
+class Inventory(TypedDict):
+    version: int
+    namespace: str
+    generatedAt: str
+    scanning: bool
+    risks: list[Risk]  # the gravest first
+    sessions: list[Session]
+    skills: list[Skill]
+    integrations: list[Integration]

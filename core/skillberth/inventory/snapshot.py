@@ -1,0 +1,53 @@
+"""The objects that the report is built from."""
+
+import asyncio
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from skillberth import user_state
+from skillberth.errors import SkillberthError
+from skillberth.kube import Kube, Obj, kinds
+from skillberth.naming import CONFIG_MAP, users_namespace
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    namespace: str
+    values: Mapping[str, Any]  # the release's Helm values
+    sessions: Sequence[Obj] = ()
+    skills: Sequence[Obj] = ()
+    profiles: Sequence[Obj] = ()
+    integrations: Sequence[Obj] = ()
+    packs: Sequence[Obj] = ()
+    user_states: Sequence[Obj] = ()
+    taken: float = field(default_factory=time.time)
+
+
+async def read_values(kube: Kube) -> dict[str, Any]:
+    config_map = await kube.api(kinds.CONFIG_MAP).get(CONFIG_MAP)
+    if config_map is None:
+        raise SkillberthError(
+            f"namespace {kube.namespace} holds no Skillberth release; name the release's namespace with -n"
+        )
+    try:
+        return dict(json.loads(config_map["data"]["config.json"]))
+    except (KeyError, TypeError, ValueError):
+        raise SkillberthError(
+            f"the ConfigMap {CONFIG_MAP} is damaged; `helm upgrade` writes it anew"
+        ) from None
+
+
+async def read_user_states(kube: Kube) -> list[Obj]:
+    return await kube.api(kinds.CONFIG_MAP, users_namespace(kube.namespace)).list(labels=user_state.SELECTOR)
+
+
+async def read(kube: Kube) -> Snapshot:
+    values = await read_values(kube)
+    wanted = (kinds.SESSION, kinds.SKILL, kinds.PROFILE, kinds.INTEGRATION, kinds.SKILL_PACK)
+    sessions, skills, profiles, integrations, packs, states = await asyncio.gather(
+        *(kube.api(kind).list() for kind in wanted), read_user_states(kube)
+    )
+    return Snapshot(kube.namespace, values, sessions, skills, profiles, integrations, packs, states)
