@@ -1,0 +1,25 @@
+"""The init container's step: copies the runner into a volume that the sandbox container mounts."""
+
+import shutil
+import sys
+from pathlib import Path
+
+_RUNNER = Path(__file__).with_name("runner")
+
+
+def install(target: Path) -> None:
+    """May run again on the same volume, as it does when a node restarts."""
+    package = target / "runner"
+    package.mkdir(parents=True, exist_ok=True)
+    package.chmod(0o755)
+    copies = {source: package / source.name for source in _RUNNER.glob("*.py")}
+    copies[_RUNNER / "run.sh"] = target / "run"
+    for source, copy in copies.items():
+        shutil.copyfile(source, copy)
+        copy.chmod(0o644)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2:
+        sys.exit("usage: python -m skillberth_sandbox.install FOLDER")
+    install(Path(sys.argv[1]))

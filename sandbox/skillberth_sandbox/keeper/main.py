@@ -1,0 +1,50 @@
+"""Puts the keeper together, and runs it until the kubelet stops it."""
+
+import argparse
+import asyncio
+import logging
+import os
+import signal
+from pathlib import Path
+
+from aiohttp import web
+
+from skillberth import logs, protocol
+from skillberth.tls import Identity
+from skillberth_sandbox.keeper import listener
+from skillberth_sandbox.keeper.api import Api
+from skillberth_sandbox.keeper.state import Keeper
+
+_log = logging.getLogger(__name__)
+
+_FAREWELL_SECONDS = 1.0
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m skillberth_sandbox.keeper")
+    parser.add_argument("--root", type=Path, default=Path("/"), help="the folder that holds the mounts")
+    parser.add_argument("--port", type=int, default=protocol.PORT)
+    arguments = parser.parse_args()
+    logs.configure("keeper")
+    os.umask(0o022)
+    asyncio.run(_serve(arguments.root, arguments.port))
+
+
+async def _serve(root: Path, port: int) -> None:
+    identity = Identity(root / "etc/skillberth/tls", server=True)
+    brokers = [name for name in os.environ.get("SKILLBERTH_BROKERS", "").split(",") if name]
+    keeper = Keeper(root / "var/lib/skillberth", root / "run/skillberth", brokers)
+    # Cancelling the handler of a caller that has gone is what kills its command.
+    server = web.Server(Api(keeper).handle, handler_cancellation=True, access_log=None)
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(keeper.run())
+        socket = listener.bind(port)
+        tasks.create_task(listener.accept(socket, identity, server))
+        _log.info("listening", extra={"port": socket.getsockname()[1]})
+        await stop.wait()
+        await keeper.journal.hand_over(_FAREWELL_SECONDS)
+        logging.shutdown()
+        os._exit(0)  # everything on disk is safe against a kill, so there is nothing to wait for

@@ -1,0 +1,144 @@
+"""Makes the shelf hold the desired skills, touching only the packages that differ."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from skillberth import bundle, protocol
+from skillberth_sandbox.keeper.shelf import CATEGORIES, Shelf
+
+# Asking again at once for a bundle that failed would keep the operator in a loop.
+RETRY_SECONDS = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    held: dict[str, str]
+    digest: str
+    missing: list[str]
+    failed: dict[str, str]
+
+
+@dataclass(slots=True)
+class Changes:
+    added: list[str] = field(default_factory=list)
+    updated: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class _Failure:
+    digest: str
+    reason: str
+    retry_at: float
+
+
+class Projection:
+    """Not for more than one thread at a time."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._held = shelf.marked()
+        self._folders = Counter(folder for path in self._held for folder in _folders(path))
+        self._emptied: set[str] = set()
+        self._awaited: dict[str, list[str]] = {}
+        self._failures: dict[str, _Failure] = {}
+        self._changes = Changes()
+        self._published: tuple[dict[str, str], str] | None = None
+        for category in CATEGORIES:
+            self._remove_strays(category)
+
+    def desire(self, skills: Mapping[str, str]) -> None:
+        """Removes what is not desired. A package whose new bundle has yet to come stays as it is."""
+        for path in self._held.keys() - skills.keys():
+            self._remove(path)
+        self._failures = {
+            path: failure for path, failure in self._failures.items() if skills.get(path) == failure.digest
+        }
+        self._awaited = {}
+        now = time.monotonic()
+        for path, digest in sorted(skills.items() - self._held.items()):
+            if problem := _path_problem(path):
+                self._failures[path] = _Failure(digest, f"The path {problem}.", now)
+            elif path not in self._failures or self._failures[path].retry_at <= now:
+                self._awaited.setdefault(digest, []).append(path)
+        self._prune()
+
+    def receive(self, digest: str, blob: bytes) -> None:
+        files = None
+        for path in self._awaited.pop(digest, ()):
+            try:
+                if self._folders[path] or any(folder in self._held for folder in _folders(path)):
+                    raise bundle.BundleError("The path overlaps that of another skill.")
+                files = files or bundle.unpack(blob, digest)
+                self._shelf.put(path, digest, files)
+            except bundle.BundleError as error:
+                self._fail(path, digest, str(error))
+            except OSError as error:
+                self._fail(path, digest, f"The skill could not be written: {error.strerror}.")
+            else:
+                self._hold(path, digest)
+
+    def publish(self) -> tuple[Snapshot, Changes]:
+        """The present state, and what has changed since the last call."""
+        if self._published is None:
+            self._published = dict(self._held), protocol.skills_digest(self._held)
+        failed = {path: failure.reason for path, failure in self._failures.items()}
+        changes, self._changes = self._changes, Changes()
+        return Snapshot(*self._published, list(self._awaited), failed), changes
+
+    def _hold(self, path: str, digest: str) -> None:
+        if path in self._held:
+            self._changes.updated.append(path)
+        else:
+            self._changes.added.append(path)
+            self._folders.update(_folders(path))
+        self._held[path] = digest
+        self._failures.pop(path, None)
+        self._published = None
+
+    def _remove(self, path: str) -> None:
+        self._shelf.remove(path)
+        del self._held[path]
+        self._folders.subtract(_folders(path))
+        self._emptied.update(folder for folder in _folders(path) if not self._folders[folder])
+        self._changes.removed.append(path)
+        self._published = None
+
+    def _fail(self, path: str, digest: str, reason: str) -> None:
+        self._failures[path] = _Failure(digest, reason, time.monotonic() + RETRY_SECONDS)
+        if path in self._held:
+            self._remove(path)
+        self._prune()
+
+    def _prune(self) -> None:
+        """A folder that is about to be filled again keeps its inode."""
+        if not self._emptied:
+            return
+        needed = {folder for paths in self._awaited.values() for path in paths for folder in _folders(path)}
+        for folder in sorted(self._emptied - needed, reverse=True):
+            if not self._folders[folder]:
+                self._shelf.remove_if_empty(folder)
+                del self._folders[folder]
+        self._emptied &= needed
+
+    def _remove_strays(self, folder: str) -> None:
+        for path in self._shelf.entries(folder):
+            if self._folders[path]:
+                self._remove_strays(path)
+            elif path not in self._held:
+                self._shelf.remove(path)
+
+
+def _folders(path: str) -> Iterator[str]:
+    """The folders between a package and its category's root."""
+    while "/" in (path := path.rpartition("/")[0]):
+        yield path
+
+
+def _path_problem(path: str) -> str | None:
+    category, _, rest = path.partition("/")
+    if category not in CATEGORIES or not rest:
+        return f"is not below one of {', '.join(CATEGORIES)}"
+    return bundle.path_problem(path)

@@ -1,0 +1,197 @@
+"""Passes one call of the sandbox API to the runner, and streams the reply back."""
+
+import asyncio
+import contextlib
+import json
+import os
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from aiohttp import web
+
+from skillberth.audit import Action
+from skillberth.protocol import NOTICE_HEADER, RUN_HEADER
+from skillberth_sandbox.keeper.activity import Visit
+from skillberth_sandbox.keeper.refusal import RefusedError
+from skillberth_sandbox.keeper.runner_link import Channel, RunnerLostError
+from skillberth_sandbox.keeper.state import Keeper
+from skillberth_sandbox.runner import wire
+from skillberth_sandbox.runner.request import MAX_REQUEST, MIB, CallError, Command
+
+STALL_SECONDS = 120.0
+_RUNNER_WAIT_SECONDS = 3.0
+_DEADLINE_SLACK_SECONDS = 15.0
+_LOGGED_CHARACTERS = 4096
+
+_SHELL = "/v1/shell/exec"
+_COMMAND_PATHS = (_SHELL, "/v1/bash/exec", "/v1/bash/stream")
+# Not 409 or 503: they tell the provisioner that nothing ran, which only the keeper may say.
+_STATUSES = (200, 400, 403, 404, 408, 413, 422, 429, 500, 507)
+_TYPES = (wire.JSON, wire.JSON_LINES, wire.BYTES)
+_OUTCOMES = ("completed", "timed_out", "terminated", "hard_timeout", "no_change_timeout")
+_LOST = (
+    "The sandbox stopped answering during the call, which may have run in part. "
+    "It may have run out of memory; if so, it restarts in a moment."
+)
+_KILLED_EXIT_CODE = 137
+
+
+async def read_body(request: web.BaseRequest, limit: int) -> bytes:
+    body = bytearray()
+    async for chunk in _chunks(request):
+        body += chunk
+        if len(body) > limit:
+            raise RefusedError(413, f"The request is over {limit // MIB} MiB. Send large data as a file.")
+    return bytes(body)
+
+
+async def _chunks(request: web.BaseRequest) -> AsyncIterator[bytes]:
+    try:
+        while not request.content.at_eof():
+            async with asyncio.timeout(STALL_SECONDS):
+                chunk = await request.content.readany()
+            yield chunk
+    except TimeoutError:
+        raise RefusedError(408, f"The request stalled for {STALL_SECONDS:g} s.") from None
+
+
+async def relay(keeper: Keeper, request: web.BaseRequest) -> web.StreamResponse:
+    with keeper.activity.visit(request.headers.get(RUN_HEADER, "")[:128] or None) as visit:
+        command, body = None, b""
+        if request.method == "POST" and request.path in _COMMAND_PATHS:
+            body = await read_body(request, MAX_REQUEST)
+            try:
+                command = Command(body, kept_shell=request.path == _SHELL)
+            except CallError as error:
+                raise RefusedError(error.status, str(error)) from None
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                channel = await stack.enter_async_context(keeper.runner.channel(_RUNNER_WAIT_SECONDS))
+            except TimeoutError:
+                state = (
+                    f"is busy with {wire.MAX_CALLS} calls" if keeper.runner.connected else "is not running"
+                )
+                raise RefusedError(503, f"The sandbox {state}. Nothing ran; try again.") from None
+            exchange = _Exchange(keeper, request, channel)
+            return await (exchange.run_command(command, body, visit) if command else exchange.transfer())
+
+
+class _Exchange:
+    def __init__(self, keeper: Keeper, request: web.BaseRequest, channel: Channel) -> None:
+        self._keeper = keeper
+        self._request = request
+        self._channel = channel
+        self._deadline: float | None = None
+        self._response: web.StreamResponse | None = None
+        self._outcome: dict[str, Any] = {"status": "cancelled", "exitCode": None}
+
+    async def run_command(self, command: Command, body: bytes, visit: Visit) -> web.StreamResponse:
+        keeper = self._keeper
+        visit.is_command = True
+        visit.secrets = [*filter(None, command.env.values()), *keeper.command_secrets]
+        identifier = os.urandom(6).hex()
+        details = {
+            "id": identifier,
+            "command": keeper.activity.mask(command.text)[:_LOGGED_CHARACTERS],
+            "length": len(command.text),
+            "env": sorted(command.env)[:64],
+            "keptShell": self._request.path == _SHELL,
+        }
+        keeper.journal.add("keeper", Action.COMMAND_RUN, details, visit.run)
+        started = time.monotonic()
+        self._deadline = started + command.deadline + _DEADLINE_SLACK_SECONDS
+        try:
+            await self._send(self._head(keeper.command_env) + wire.frames(body) + wire.END)
+            return await self._pass_reply()
+        except RunnerLostError:
+            return await self._lost()
+        finally:
+            ending = {"id": identifier, **self._outcome, "seconds": round(time.monotonic() - started, 3)}
+            keeper.journal.add("keeper", Action.COMMAND_ENDED, ending, visit.run)
+
+    async def transfer(self) -> web.StreamResponse:
+        try:
+            await self._send(self._head({}))
+            async for chunk in _chunks(self._request):
+                if not await self._send(wire.frames(chunk)):
+                    break
+            else:
+                await self._send(wire.END)
+            return await self._pass_reply()
+        except RunnerLostError:
+            return await self._lost()
+
+    def _head(self, env: dict[str, str]) -> bytes:
+        request = self._request
+        head = {"method": request.method, "path": request.path, "query": dict(request.query), "env": env}
+        encoded = json.dumps(head).encode()
+        return len(encoded).to_bytes(wire.PREFIX_SIZE) + encoded
+
+    def _patience(self) -> float:
+        return STALL_SECONDS if self._deadline is None else self._deadline - time.monotonic()
+
+    async def _send(self, data: bytes) -> bool:
+        return await self._channel.send(data, self._patience())
+
+    async def _pass_reply(self) -> web.StreamResponse:
+        head = await self._channel.document(self._patience())
+        status, kind, length = head.get("status"), head.get("type"), head.get("length")
+        sized = type(length) is int and length >= 0
+        if type(status) is not int or status not in _STATUSES or kind not in _TYPES:
+            raise RunnerLostError
+        if sized and length <= wire.MAX_FRAME:
+            body = b"".join([frame async for frame in self._body(length)])
+            return web.Response(status=status, body=body, content_type=kind, headers=self._notice())
+        response = self._response = web.StreamResponse(status=status, headers=self._notice())
+        response.content_type = kind
+        response.content_length = length if sized else None
+        try:
+            await response.prepare(self._request)
+            async for frame in self._body(length if sized else None):
+                async with asyncio.timeout(STALL_SECONDS):
+                    await response.write(frame)
+                await asyncio.sleep(0)  # neither side blocks when both are fast
+        except OSError:  # the caller has gone, or has stopped reading
+            self._abort()
+        return response
+
+    async def _body(self, length: int | None) -> AsyncIterator[bytes]:
+        received = 0
+        while frame := await self._channel.frame(self._patience()):
+            received += len(frame)
+            if (length is not None and received > length) or self._patience() <= 0:
+                raise RunnerLostError
+            yield frame
+        if length is not None and received != length:
+            raise RunnerLostError
+        trailer = await self._channel.document(self._patience())
+        status, code = trailer.get("status"), trailer.get("exit_code")
+        self._outcome = {
+            "status": status if status in _OUTCOMES else "refused",
+            "exitCode": code if type(code) is int and 0 <= code <= 255 else None,
+        }
+
+    async def _lost(self) -> web.StreamResponse:
+        self._outcome = {"status": "lost", "exitCode": None}
+        if self._response is None:
+            raise RefusedError(502, _LOST)
+        if self._response.content_type != wire.JSON_LINES:
+            self._abort()  # so that a part cannot pass for the whole
+            return self._response
+        lines = [{"stderr": f"\nskillberth: {_LOST}\n"}, {"status": "killed", "exit_code": _KILLED_EXIT_CODE}]
+        with contextlib.suppress(OSError):
+            async with asyncio.timeout(STALL_SECONDS):
+                await self._response.write("".join(json.dumps(line) + "\n" for line in lines).encode())
+        return self._response
+
+    def _abort(self) -> None:
+        if transport := self._request.transport:
+            transport.abort()
+
+    def _notice(self) -> dict[str, str]:
+        message = self._keeper.take_notice()
+        if not message:
+            return {}
+        printable = "".join(character if " " <= character <= "~" else " " for character in message[:1024])
+        return {NOTICE_HEADER: " ".join(printable.split())}

@@ -1,0 +1,119 @@
+"""The connections that the runner offers. Any sandbox code can dial this socket, so nothing is trusted."""
+
+import asyncio
+import contextlib
+import json
+import socket
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any
+
+from skillberth_sandbox.keeper import listener
+from skillberth_sandbox.runner import wire
+
+_MAX_HEAD = 4096
+
+
+class RunnerLostError(Exception):
+    """The runner closed the connection, broke the format, or ran out of time."""
+
+
+class Channel:
+    """One call's connection."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._loop = asyncio.get_running_loop()
+        self._buffer = bytearray()
+
+    async def send(self, data: bytes, seconds: float) -> bool:
+        """False if the runner has stopped reading; it may have answered already."""
+        try:
+            async with asyncio.timeout(seconds):
+                await self._loop.sock_sendall(self._connection, data)
+        except TimeoutError as error:
+            raise RunnerLostError from error
+        except OSError:
+            return False
+        return True
+
+    async def frame(self, seconds: float, limit: int = wire.MAX_FRAME) -> bytes:
+        try:
+            async with asyncio.timeout(seconds):
+                size = int.from_bytes(await self._read(wire.PREFIX_SIZE))
+                if size > limit:
+                    raise RunnerLostError
+                return await self._read(size)
+        except OSError as error:
+            raise RunnerLostError from error
+
+    async def document(self, seconds: float) -> dict[str, Any]:
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(document := json.loads(await self.frame(seconds, _MAX_HEAD)), dict):
+                return document
+        raise RunnerLostError
+
+    async def _read(self, size: int) -> bytes:
+        while len(self._buffer) < size:
+            if not (data := await self._loop.sock_recv(self._connection, wire.MAX_FRAME)):
+                raise RunnerLostError
+            self._buffer += data
+        data = bytes(self._buffer[:size])
+        del self._buffer[:size]
+        return data
+
+
+class RunnerLink:
+    def __init__(self, path: Path, on_change: Callable[[], None]) -> None:
+        self._socket = listener.bind_unix(path)
+        self._on_change = on_change
+        self._idle: list[socket.socket] = []
+        self._offered = asyncio.Event()
+        self._open = 0
+
+    @property
+    def connected(self) -> bool:
+        return self._open > 0
+
+    async def run(self) -> None:
+        async for connection in listener.connections(self._socket):
+            if self._open >= 2 * wire.MAX_CALLS:
+                connection.close()
+                await asyncio.sleep(0.01)
+                continue
+            self._idle.append(connection)
+            # The runner speaks only when spoken to, so an idle connection is readable only at its end.
+            asyncio.get_running_loop().add_reader(connection, self._discard, connection)
+            self._offered.set()
+            self._count(1)
+
+    @contextlib.asynccontextmanager
+    async def channel(self, seconds: float) -> AsyncIterator[Channel]:
+        """Raises TimeoutError if the runner offers nothing in time. Leaving cancels the call."""
+        async with asyncio.timeout(seconds):
+            while not self._idle:
+                self._offered.clear()
+                await self._offered.wait()
+        connection = self._idle.pop(0)
+        asyncio.get_running_loop().remove_reader(connection)
+        try:
+            yield Channel(connection)
+        finally:
+            self._close(connection)
+
+    def _discard(self, connection: socket.socket) -> None:
+        self._idle.remove(connection)
+        self._close(connection)
+
+    def _close(self, connection: socket.socket) -> None:
+        # A cancelled read or write leaves the loop later, when the descriptor may be another connection's.
+        asyncio.get_running_loop().remove_reader(connection)
+        asyncio.get_running_loop().remove_writer(connection)
+        connection.close()
+        self._count(-1)
+
+    def _count(self, step: int) -> None:
+        was_connected = self.connected
+        self._open += step
+        if self.connected != was_connected:
+            self._on_change()

@@ -1,0 +1,157 @@
+"""What the keeper holds, and how a desired state changes it."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from functools import partial
+from pathlib import Path
+
+from skillberth import protocol
+from skillberth.audit import Action
+from skillberth.protocol import DesiredState, Notice, Report
+from skillberth_sandbox.keeper.activity import Activity
+from skillberth_sandbox.keeper.brokers import BrokerLink
+from skillberth_sandbox.keeper.journal import Journal
+from skillberth_sandbox.keeper.memory import Memory
+from skillberth_sandbox.keeper.projection import Changes, Projection, Snapshot
+from skillberth_sandbox.keeper.refusal import RefusedError
+from skillberth_sandbox.keeper.runner_link import RunnerLink
+from skillberth_sandbox.keeper.shelf import Shelf
+
+_NAMED_SKILLS = 20
+_SWEEP_SECONDS = 0.25
+
+
+class Keeper:
+    def __init__(self, data: Path, sockets: Path, brokers: list[str]) -> None:
+        self.boot = os.urandom(8).hex()
+        self._memory_file = data / "state/keeper.json"
+        self._memory_file.parent.mkdir(parents=True, exist_ok=True)
+        self._memory = Memory.load(self._memory_file)
+        self.journal = Journal(self._memory.binding)
+        self.activity = Activity()
+        self.runner = RunnerLink(sockets / "runner/keeper.sock", self.journal.revise)
+        self._brokers = {
+            name: BrokerLink(name, sockets / "brokers" / name / "keeper.sock", self.journal, self.activity)
+            for name in brokers
+        }
+        self._shelf = Shelf(data / "skills")
+        self._projection = Projection(self._shelf)
+        self._disk = ThreadPoolExecutor(1)  # one thread, so changes reach the disk in the order they came
+        self._littered = asyncio.Event()
+        self._littered.set()
+        self.skills, _ = self._projection.publish()
+        self._configured = False
+        self.serving = asyncio.Event()  # bound, and nothing is visible that the session was not granted
+        self.command_env: dict[str, str] = {}
+        self.command_secrets: list[str] = []
+        self._notice: Notice | None = None
+
+    @property
+    def session_uid(self) -> str | None:
+        return self._memory.binding["uid"] if self._memory.binding else None
+
+    async def run(self) -> None:
+        await asyncio.gather(
+            self._sweep(), self.runner.run(), *(link.run() for link in self._brokers.values())
+        )
+
+    def report(self) -> Report:
+        return Report(
+            version=protocol.VERSION,
+            boot=self.boot,
+            revision=self.journal.revision,
+            configured=self._configured,
+            binding=self.session_uid,
+            runner=self.runner.connected,
+            brokers={name: link.report for name, link in self._brokers.items()},
+            skillCount=len(self.skills.held),
+            skillsDigest=self.skills.digest,
+            missing=self.skills.missing,
+            failed=self.skills.failed,
+            idleSeconds=round(self.activity.idle_seconds(), 3),
+        )
+
+    async def apply(self, state: DesiredState) -> None:
+        """Nothing is awaited before the disk work is queued, so states take effect in order."""
+        binding = state["binding"]
+        if self.session_uid and (binding is None or binding["uid"] != self.session_uid):
+            raise RefusedError(409, "This Pod is bound to another session, and serves only one.")
+        if state["serial"] < self._memory.serial:
+            raise RefusedError(412, f"This Pod has taken the newer state {self._memory.serial}.")
+        if binding and not self.session_uid:
+            self.activity.touch()
+        self._remember(replace(self._memory, binding=binding, serial=state["serial"]))
+        self.journal.binding = binding
+        self._notice = state.get("notice")
+        self._set_command_env(state)
+        for name, link in self._brokers.items():
+            link.offer(binding, state["integrations"].get(name))
+        await self._project(partial(self._projection.desire, state["skills"]), publish=True)
+        await asyncio.gather(*(link.taken() for link in self._brokers.values()))
+        self._configured = True
+        if binding:
+            self.serving.set()
+
+    async def receive(self, bundles: list[tuple[str, bytes]], *, last: bool) -> None:
+        def write() -> None:
+            for digest, blob in bundles:
+                self._projection.receive(digest, blob)
+
+        await self._project(write, publish=last)
+
+    def take_notice(self) -> str | None:
+        if self._notice is None or self._notice["id"] == self._memory.told:
+            return None
+        self._remember(replace(self._memory, told=self._notice["id"]))
+        return self._notice["message"]
+
+    def _remember(self, memory: Memory) -> None:
+        """A new binding must reach the disk. The rest must not stand between a full disk and a revocation."""
+        if memory != self._memory:
+            try:
+                memory.save(self._memory_file)
+            except OSError:
+                if memory.binding != self._memory.binding:
+                    raise
+            self._memory = memory
+
+    def _set_command_env(self, state: DesiredState) -> None:
+        self.command_env, self.command_secrets = {}, []
+        for integration in state["integrations"].values():
+            if integration["mode"] == "init-container" and not integration["refusal"]:
+                self.command_env |= integration["env"]
+                if credentials := integration["credentials"]:
+                    self.command_env |= credentials["env"]
+                    self.command_secrets += credentials["mask"]
+
+    async def _project(self, change: Callable[[], None], *, publish: bool) -> None:
+        def work() -> tuple[Snapshot, Changes] | None:
+            change()
+            return self._projection.publish() if publish else None
+
+        try:
+            if result := await asyncio.get_running_loop().run_in_executor(self._disk, work):
+                self._publish(*result)
+        finally:
+            self._littered.set()
+
+    def _publish(self, snapshot: Snapshot, changes: Changes) -> None:
+        earlier, self.skills = self.skills, snapshot
+        if snapshot.failed != earlier.failed:
+            self.journal.revise()
+        if self.session_uid and (changes != Changes() or not self.serving.is_set()):
+            details: dict[str, object] = {"count": len(snapshot.held), "digest": snapshot.digest}
+            for kind, paths in asdict(changes).items():
+                details |= {kind: sorted(paths)[:_NAMED_SKILLS], f"{kind}Count": len(paths)}
+            self.journal.add("keeper", Action.SKILLS_PROJECTED, details)
+
+    async def _sweep(self) -> None:
+        while True:
+            await self._littered.wait()
+            self._littered.clear()
+            while self._shelf.has_litter():
+                await asyncio.sleep(_SWEEP_SECONDS)
+                await asyncio.to_thread(self._shelf.sweep)

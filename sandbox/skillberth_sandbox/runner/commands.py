@@ -1,0 +1,118 @@
+"""Commands that get a process of their own: /v1/bash/exec and /v1/bash/stream."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from typing import Any
+
+from . import wire
+from .call import Call
+from .context import DEADLINE_EXIT_CODE, Context
+from .job import Ending, Job, Sink
+from .output import Capped
+from .request import MAX_ARGUMENT, Command
+
+_LINE_INPUT = 32 * 1024  # escaped, it still fits one frame, so a lost runner never leaves half a line
+_SLOW_READER_SECONDS = 5.0
+
+
+class _Execution:
+    def __init__(self, context: Context, call: Call) -> None:
+        self._context = context
+        self._call = call
+        self.command = Command(call.body(), kept_shell=False)
+        self._script = os.fsencode(self.command.text)
+        self._too_long = len(self._script) > MAX_ARGUMENT
+        self._counts = context.pressure.counts()
+        self.deadline = time.monotonic() + self.command.deadline
+
+    @contextlib.contextmanager
+    def started(self) -> Iterator[Job]:
+        context = self._context
+        variables = {**context.env, **self._call.integration_env, **self.command.env}
+        env = {name: value for name, value in variables.items() if value is not None}
+        from_input = f'eval "$(head -c {len(self._script)})" </dev/null'
+        argv = [*context.shell, "-c", from_input if self._too_long else self.command.text]
+        job = context.start(argv, env, context.working_folder(self.command.folder), talks=self._too_long)
+        try:
+            yield job
+        except BaseException:
+            job.child.kill()
+            raise
+        finally:
+            job.close()
+
+    def finish(self, job: Job, stdout: Sink, stderr: Sink) -> tuple[dict[str, Any], str]:
+        """Returns the outcome, and remarks for the error output."""
+        feed = self._script if self._too_long else b""
+        ending = job.wait(self._call, [stdout, stderr], self.deadline, feed=feed)
+        late = ending is Ending.DEADLINE
+        exit_code = DEADLINE_EXIT_CODE if late else job.child.exit_code
+        remarks = self._context.remarks(self.command, ending, self._counts, exit_code)
+        return {"status": "timed_out" if late else "completed", "exit_code": exit_code}, remarks
+
+
+def execute(context: Context, call: Call) -> None:
+    execution = _Execution(context, call)
+    command = execution.command
+    secrets = [value for value in command.env.values() if value]
+    stdout, stderr = Capped(command.max_output, secrets), Capped(command.max_output, secrets)
+    with execution.started() as job:
+        outcome, remarks = execution.finish(job, stdout.add, stderr.add)
+    identifier = os.urandom(8).hex()
+    result = {
+        **outcome,
+        "session_id": identifier,
+        "command_id": identifier,
+        "command": command.text,
+        "stdout": stdout.text(),
+        "stderr": stderr.text() + remarks,
+        "offset": stdout.size,
+        "stderr_offset": stderr.size,
+        "truncated": stdout.truncated or stderr.truncated,
+    }
+    call.succeed(result, outcome)
+
+
+class _Lines:
+    """Sends one stream as JSON lines, never splitting a character."""
+
+    def __init__(self, call: Call, name: str, deadline: float) -> None:
+        self._call = call
+        self._name = name
+        self._deadline = deadline
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def add(self, data: bytes) -> None:
+        for start in range(0, len(data) or 1, _LINE_INPUT):
+            self._send(self._decoder.decode(data[start : start + _LINE_INPUT]))
+
+    def close(self, remarks: str = "") -> None:
+        if text := self._decoder.decode(b"", final=True) + remarks:
+            self._send(text)
+
+    def _send(self, text: str) -> None:
+        # A caller that stops reading must not carry the command past its deadline.
+        self._call.connection.settimeout(max(0.0, self._deadline - time.monotonic()) + _SLOW_READER_SECONDS)
+        self._call.write(_line({self._name: text}))
+
+
+def stream(context: Context, call: Call) -> None:
+    execution = _Execution(context, call)
+    stdout, stderr = (_Lines(call, name, execution.deadline) for name in ("stdout", "stderr"))
+    with execution.started() as job:
+        call.begin(wire.JSON_LINES)
+        outcome, remarks = execution.finish(job, stdout.add, stderr.add)
+    stdout.close()
+    stderr.close(remarks)
+    call.write(_line(outcome))
+    call.end(outcome)
+
+
+def _line(value: dict[str, Any]) -> bytes:
+    return json.dumps(value).encode() + b"\n"

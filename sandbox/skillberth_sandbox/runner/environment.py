@@ -1,0 +1,102 @@
+"""The variables that commands inherit, and a home in which packages install without root."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping
+
+_SECRET_WORDS = ("KEY", "SECRET", "TOKEN", "PASS", "CREDENTIAL", "DSN")
+_SECRET_NAMES = {
+    *("DATABASE_URL", "DATABASE_URI", "REDIS_URL", "MONGODB_URI", "MONGO_URL", "AMQP_URL", "RABBITMQ_URL"),
+    *("POSTGRES_URL", "POSTGRESQL_URL", "MYSQL_URL", "CLICKHOUSE_URL", "CONNECTION_STRING", "CONN_STR"),
+    *("GH_PAT", "GITHUB_PAT", "MYSQL_PWD", "REDISCLI_AUTH", "REDIS_AUTH", "PGSERVICEFILE"),
+}
+_SYSTEM_CERTIFICATES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+)
+_CERTIFICATE_VARIABLES = (
+    "SSL_CERT_FILE",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "PIP_CERT",
+    "NODE_EXTRA_CA_CERTS",
+)
+
+
+def scrub(inherited: Mapping[str, str]) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in inherited.items()
+        if name.upper() not in _SECRET_NAMES and not any(word in name.upper() for word in _SECRET_WORDS)
+    }
+
+
+def for_commands(inherited: Mapping[str, str]) -> dict[str, str]:
+    env = scrub(inherited)
+    home = env.setdefault("HOME", "/home/sandbox")
+    shims = env.pop("SKILLBERTH_PATH", "")
+    env["PATH"] = _search_path(shims, f"{home}/.venv/bin", f"{home}/.local/bin", env.get("PATH", os.defpath))
+    env["NODE_PATH"] = _search_path(
+        f"{home}/.local/lib/node_modules", env.get("NODE_PATH", ""), "/usr/local/lib/node_modules"
+    )
+    if "NPM_CONFIG_PREFIX" not in env:
+        env.setdefault("npm_config_prefix", f"{home}/.local")
+    env.setdefault("npm_config_update_notifier", "false")
+    env.setdefault("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+    env.setdefault("PYTHONUNBUFFERED", "1")  # or a script that is killed at its deadline shows nothing
+    env.setdefault("LANG", "C.UTF-8")
+    env.setdefault("USER", "sandbox")
+    if env.get("PIP_INDEX_URL", "").startswith("http://"):  # pip would silently ignore this mirror
+        env.setdefault("PIP_TRUSTED_HOST", env["PIP_INDEX_URL"].split("/")[2].rpartition("@")[2])
+    return env
+
+
+def make_virtual_environment(home: str) -> None:
+    """Lays a writable environment over the image's packages. The venv module would take seconds for pip."""
+    root = f"{home}/.venv"
+    if os.path.exists(f"{root}/pyvenv.cfg"):
+        return
+    python = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    packages = f"lib/{python}/site-packages"
+    interpreter = os.path.realpath(sys.executable)
+    os.makedirs(f"{root}/{packages}", exist_ok=True)
+    os.makedirs(f"{root}/bin", exist_ok=True)
+    os.symlink("lib", f"{root}/lib64")
+    for name in ("python", "python3", python):
+        os.symlink(interpreter, f"{root}/bin/{name}")
+    for name in ("pip", "pip3"):
+        _write(f"{root}/bin/{name}", f'#!/bin/sh\nexec "{root}/bin/python" -m pip "$@"\n', 0o755)
+    image_prefix = os.path.dirname(os.path.dirname(sys.executable))
+    if os.path.exists(f"{image_prefix}/pyvenv.cfg"):  # environments do not nest by themselves
+        image_packages = f"{image_prefix}/{packages}"
+        _write(f"{root}/{packages}/image.pth", f"import site; site.addsitedir({image_packages!r})\n")
+    version = ".".join(map(str, sys.version_info[:3]))
+    _write(
+        f"{root}/pyvenv.cfg",
+        f"home = {os.path.dirname(interpreter)}\ninclude-system-site-packages = true\nversion = {version}\n",
+    )
+
+
+def trust_certificates(home: str, extra: str) -> dict[str, str]:
+    """Joins the install's authorities to the image's. Returns the variables that make tools use them."""
+    bundle = f"{home}/.ca-bundle.pem"
+    system = [path for path in _SYSTEM_CERTIFICATES if os.path.exists(path)][:1]
+    with open(bundle, "wb") as joined:
+        for path in [*system, extra]:
+            with open(path, "rb") as certificates:
+                joined.write(certificates.read() + b"\n")
+    return dict.fromkeys(_CERTIFICATE_VARIABLES, bundle)
+
+
+def _search_path(*folders: str) -> str:
+    return ":".join(filter(None, folders))
+
+
+def _write(path: str, text: str, mode: int = 0o644) -> None:
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(text)
+    os.chmod(path, mode)

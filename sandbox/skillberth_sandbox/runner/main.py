@@ -1,0 +1,57 @@
+"""Prepares the container, then serves until the kubelet stops it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator
+
+from . import environment
+from .context import Context
+from .processes import AWAITED_SIGNALS
+from .server import Server
+
+_PR_SET_DUMPABLE = 4
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def main(keeper: str = "/run/skillberth/keeper/keeper.sock", user_data: str = "/mnt/user-data") -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # process 1 ignores a signal that it has no handler for
+    signal.pthread_sigmask(signal.SIG_BLOCK, AWAITED_SIGNALS)
+    env = environment.for_commands(os.environ)
+    with _attempt("close the runner's /proc entry to commands"):
+        _shield()
+    with _attempt(f"make the folders of {user_data}"):
+        for name in ("workspace", "uploads", "outputs"):
+            os.makedirs(f"{user_data}/{name}", exist_ok=True)
+    with _attempt("make a Python environment in the home folder"):
+        environment.make_virtual_environment(env["HOME"])
+    if extra := env.get("SKILLBERTH_CA_BUNDLE"):
+        with _attempt("add the install's certificate authorities"):
+            env.update(environment.trust_certificates(env["HOME"], extra))
+    context = Context(env, f"{user_data}/workspace")
+    Server(context, keeper).start()
+    context.processes.reap_until_stopped()
+    os._exit(0)
+
+
+def _shield() -> None:
+    """Keeps commands from reading the dropped variables in /proc/1/environ, or earlier calls in memory."""
+    import ctypes  # small images may lack it
+
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+    prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+@contextlib.contextmanager
+def _attempt(step: str) -> Iterator[None]:
+    """A sandbox with a full disk must still start, so that its user can clean up."""
+    try:
+        yield
+    except (OSError, ImportError) as error:
+        line = {"level": "warning", "component": "runner", "message": f"could not {step}: {error}"}
+        sys.stderr.write(json.dumps(line) + "\n")

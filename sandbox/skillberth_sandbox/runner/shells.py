@@ -1,0 +1,157 @@
+"""Shells that keep their state between calls: /v1/shell/*."""
+
+from __future__ import annotations
+
+import os
+import select
+import shlex
+import threading
+import time
+
+from .call import Call, CallerGoneError
+from .context import DEADLINE_EXIT_CODE, Context
+from .job import Ending, Job
+from .output import Capped
+from .request import CallError, Command
+
+MAX_SHELLS = 32
+_DEFAULT = "default"
+_STATUSES = {
+    Ending.ANSWERED: "completed",
+    Ending.EXITED: "terminated",
+    Ending.DEADLINE: "hard_timeout",
+    Ending.SILENCE: "no_change_timeout",
+}
+
+
+class _Shell:
+    """Holds a process from its first command on. Only the holder of `turn` touches it."""
+
+    def __init__(self, context: Context, folder: str) -> None:
+        self._context = context
+        self._job: Job | None = None
+        self.folder = folder
+        self.turn = threading.Lock()
+        self.removed = False
+
+    def run(self, call: Call, command: Command, output: Capped, deadline: float) -> tuple[Ending, int | None]:
+        context = self._context
+        folder = context.working_folder(command.folder) if command.folder else ""
+        if self._job and self._job.child.exit_code is not None:
+            self.close()
+        if not self._job:
+            start = self.folder if os.access(self.folder, os.X_OK) else context.working_folder("")
+            self._job = context.start(context.shell, context.env, start, talks=True, merged=True)
+        job = self._job
+        script = _script(command.text, folder, call.integration_env)
+        try:
+            ending = job.wait(call, [output.add], deadline, silence=command.silence, feed=script)
+        except BaseException:
+            self.close()
+            raise
+        code, _, where = os.fsdecode(job.answer[:-1]).partition(" ")
+        if ending is Ending.ANSWERED:
+            self.folder = where
+            job.rest()
+            return ending, int(code) if code.isdecimal() else None
+        self.close()
+        return ending, job.child.exit_code if ending is Ending.EXITED else DEADLINE_EXIT_CODE
+
+    def kill(self) -> None:
+        if job := self._job:
+            job.child.kill()
+
+    def close(self) -> None:
+        if self._job:
+            self._job.close()
+            self._job = None
+
+
+def _script(command: str, folder: str, env: dict[str, str]) -> bytes:
+    """Runs the command, then answers on the shell's input with its exit code and folder.
+
+    `command eval` survives a syntax error in any POSIX shell. The braces keep our part out of `set -x`.
+    After an unclosed quote, bash needs the empty line to know a brace again.
+    """
+    names = [name for name in env if name.isascii() and name.isidentifier()]
+    before = [f"export {name}={shlex.quote(env[name])}" for name in names]
+    if folder:
+        before.append(f"cd -- {shlex.quote(folder)}")
+    after = ['\\command printf \'%s %s\\0\' "$?" "${PWD-}" >&0', *(f"unset {name}" for name in names)]
+    return os.fsencode(
+        f"{{ {'; '.join([':', *before])}; }} 2>/dev/null\n"
+        f"\\command eval {shlex.quote(command)} </dev/null\n\n"
+        f"{{ {'; '.join(after)}; }} 2>/dev/null\n"
+    )
+
+
+class Shells:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lock = threading.Lock()
+        self._shells: dict[str, _Shell] = {}
+
+    def execute(self, call: Call) -> None:
+        command = Command(call.body(), kept_shell=True)
+        name = command.shell or _DEFAULT
+        deadline = time.monotonic() + command.deadline
+        output = Capped(command.max_output)
+        shell = self._take_turn(name, call, deadline)
+        try:
+            counts = self._context.pressure.counts()
+            ending, exit_code = shell.run(call, command, output, deadline)
+        finally:
+            shell.turn.release()
+        outcome = {"status": _STATUSES[ending], "exit_code": exit_code}
+        result = {
+            **outcome,
+            "session_id": name,
+            "command": command.text,
+            "output": output.text() + self._context.remarks(command, ending, counts, exit_code),
+            "truncated": output.truncated,
+        }
+        call.succeed(result, outcome)
+
+    def create(self, call: Call) -> None:
+        fields = call.fields()
+        name = fields.text("id", "") or os.urandom(8).hex()
+        shell = self._shell(name, fields.system_text("exec_dir", ""))
+        call.succeed({"session_id": name, "working_dir": shell.folder})
+
+    def remove(self, call: Call) -> None:
+        name = call.path.split("/", 4)[4]
+        with self._lock:
+            shell = self._shells.pop(name, None)
+        if shell:
+            shell.removed = True
+            shell.kill()
+            while not shell.turn.acquire(timeout=0.1):  # a call was just starting its process
+                shell.kill()
+            shell.close()
+            shell.turn.release()
+        call.succeed({"session_id": name})
+
+    def _shell(self, name: str, folder: str = "") -> _Shell:
+        with self._lock:
+            if name not in self._shells:
+                if len(self._shells) >= MAX_SHELLS:
+                    raise CallError(
+                        429, f"The sandbox keeps {MAX_SHELLS} shells. DELETE /v1/shell/sessions/ID frees one."
+                    )
+                self._shells[name] = _Shell(self._context, self._context.working_folder(folder))
+            return self._shells[name]
+
+    def _take_turn(self, name: str, call: Call, deadline: float) -> _Shell:
+        caller = select.poll()
+        caller.register(call.connection, select.POLLIN)
+        while time.monotonic() < deadline:
+            shell = self._shell(name)
+            mine = shell.turn.acquire(timeout=0.1)
+            gone = bool(caller.poll(0))
+            if mine and not gone and not shell.removed:
+                return shell
+            if mine:
+                shell.turn.release()
+            if gone:
+                raise CallerGoneError
+        raise CallError(408, "The shell was busy until the deadline, and nothing ran. Use another `id`.")

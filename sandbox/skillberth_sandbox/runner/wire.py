@@ -1,0 +1,31 @@
+"""What keeper and runner exchange. Both come from one image, so the format needs no version.
+
+The runner dials and waits; the keeper spends each connection on one call, and closing it cancels the call.
+A frame is a four-byte length and that many bytes.
+
+Request: {"method", "path", "query", "env"}, the body's frames, an empty frame.
+Reply:   {"status", "type", "length"}, the body's frames, an empty frame, a command's {"status", "exit_code"}.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+MAX_FRAME = 256 * 1024
+MAX_CALLS = 64
+PREFIX_SIZE = 4
+END = bytes(PREFIX_SIZE)
+
+JSON = "application/json"
+JSON_LINES = "application/x-ndjson"
+BYTES = "application/octet-stream"
+
+
+def frames(data: bytes) -> bytes:
+    pieces = (data[start : start + MAX_FRAME] for start in range(0, len(data), MAX_FRAME))
+    return b"".join(len(piece).to_bytes(PREFIX_SIZE, "big") + piece for piece in pieces)
+
+
+def json_frame(value: dict[str, Any]) -> bytes:
+    return frames(json.dumps(value).encode())
