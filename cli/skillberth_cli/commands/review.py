@@ -52,7 +52,8 @@ def _text(facts: Mapping[str, Any]) -> Iterator[str]:
     yield f"{facts['subject']['display_ref']}: {build_report(facts)['readiness']}"
     for finding in facts["findings"]:
         place = ":".join(str(part) for part in (finding["path"], finding["line"]) if part) or "package"
-        yield f"{finding['severity']} {place}: {finding['message']} {finding['remediation']} ({finding['rule_id']})"
+        advice = f"{finding['message']} {finding['remediation']}"
+        yield f"{finding['severity']} {place}: {advice} ({finding['rule_id']})"
     for error in facts["reader_errors"]:
         yield f"not read {error['path'] or 'package'}: {error['message']}"
     if gaps := facts["completeness"]["not_assessed"]:

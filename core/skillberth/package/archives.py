@@ -17,7 +17,7 @@ from skillberth import bundle
 from skillberth.bundle import MIB
 from skillberth.package.archive_formats import Entry, entries
 from skillberth.package.candidate import Candidate, is_skill_md
-from skillberth.package.folders import Location, is_litter, locate, read_skill
+from skillberth.package.folders import is_litter, locate, read_skill
 from skillberth.package.problems import SKILL_MD, PackageError, Problem, quoted
 from skillberth.scan import Member, preflight
 
@@ -77,18 +77,13 @@ def read_archive(stream: IO[bytes]) -> Candidate:
             return Candidate(".", problems=(error.problem,))
         locations = locate(Path(folder))
         if len(locations) == 1:
-            return read_unpacked(locations[0], alone=True)
+            # The folder around a lone skill is a wrapper, often named by a download button.
+            return replace(read_skill(locations[0]), folder_name=None)
     if locations:
         message = f"the archive holds {len(locations)} skills. Upload them one at a time, or use a SkillPack."
         return Candidate(".", problems=(Problem("several-skills", message, is_error=True),))
     message = f"the archive holds no {SKILL_MD}. Zip the skill's folder."
     return Candidate(".", problems=(Problem("missing-skill-md", message, is_error=True),))
-
-
-def read_unpacked(location: Location, *, alone: bool) -> Candidate:
-    """The folder around an archive's only skill is a wrapper, often named by a download button."""
-    candidate = read_skill(location)
-    return replace(candidate, folder_name=None) if alone and "/" not in location.folder else candidate
 
 
 def unpack_archive(stream: IO[bytes], destination: Path, limits: Limits = REPOSITORY) -> None:

@@ -11,7 +11,8 @@ from skillberth.package.variables import secret_name_problem
 _CODE_SUFFIXES = (".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".php", ".pl", ".ps1", ".go")
 _SHELL_SUFFIXES = (".sh", ".bash", ".zsh")
 _READ_IN_CODE = re.compile(
-    rb"""(?:[eE]nv(?:iron)?|ENV)(?:(?:\.get|\.fetch)?\(\s*["']|[\[{]["']|[.:])([A-Z][A-Z0-9_]++)(?!["'\]]*+ ?=[^=])"""
+    rb"""(?:[eE]nv(?:iron)?|ENV)(?:(?:\.get|\.fetch)?\(\s*["']|[\[{]["']|[.:])"""
+    rb"""([A-Z][A-Z0-9_]++)(?!["'\]]*+ ?=[^=])"""
 )
 _READ_IN_SHELL = re.compile(rb"\$\{?([A-Z][A-Z0-9_]++)")
 _SET_IN_SHELL = re.compile(

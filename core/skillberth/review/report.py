@@ -118,7 +118,7 @@ def render_markdown(report: Mapping[str, Any], facts: Mapping[str, Any]) -> str:
     for issue in report["issues"]:
         place = (issue["path"] or "the package") + (f" line {issue['line']}" if issue["line"] else "")
         lines.append(
-            f"- **{issue['severity']}**, {_text(f'{place}: ' + issue['problem'])} {_text(issue['remediation'])}"
+            f"- **{issue['severity']}**, " + _text(f"{place}: {issue['problem']} {issue['remediation']}")
         )
     if not report["issues"]:
         lines.append("None found.")

@@ -1,0 +1,47 @@
+"""`skillberth check`: the operator's static verdict, offline."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from skillberth.verdict import Verdict
+from skillberth_cli.check_output import text_lines, to_json, to_sarif
+from skillberth_cli.checking import check_paths
+
+app = typer.Typer()
+
+
+@app.command()
+def check(
+    paths: Annotated[list[Path], typer.Argument(help="Skills, folders of skills, or archives.")],
+    output: Annotated[
+        Literal["text", "json", "sarif"], typer.Option("--format", help="What to print.")
+    ] = "text",
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit 1 on warnings and HIGH findings too.")
+    ] = False,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", "-q", help="In text, list only the skills that fail.")
+    ] = False,
+) -> None:
+    """Check skills offline, as the operator would. Exits 1 if any is refused."""
+    skills = check_paths(paths)
+    failed = [skill for skill in skills if not skill.verdict.ok or (strict and _has_warnings(skill.verdict))]
+    if output == "text":
+        for skill in failed if quiet else skills:
+            typer.echo("\n".join(text_lines(skill)))
+        refused = sum(not skill.verdict.ok for skill in skills)
+        warned = sum(skill.verdict.ok and _has_warnings(skill.verdict) for skill in skills)
+        typer.echo(
+            f"{len(skills)} checked: {len(skills) - refused} ok ({warned} with warnings), {refused} refused"
+        )
+    else:
+        typer.echo(json.dumps(to_json(skills) if output == "json" else to_sarif(skills), indent=2))
+    if failed:
+        raise typer.Exit(1)
+
+
+def _has_warnings(verdict: Verdict) -> bool:
+    return bool(verdict.warnings) or any(finding.severity == "HIGH" for finding in verdict.findings)
