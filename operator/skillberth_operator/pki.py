@@ -66,7 +66,7 @@ class Authority:
         }
 
     def secret(self, name: str, subject: str) -> Obj:
-        """A keeper's certificate can only serve and a service's can only dial, so neither passes for the other."""
+        """A keeper's certificate only serves and a service's only dials, so neither passes for the other."""
         key = ec.generate_private_key(ec.SECP256R1())
         is_client = subject in _CLIENTS
         purpose = ExtendedKeyUsageOID.CLIENT_AUTH if is_client else ExtendedKeyUsageOID.SERVER_AUTH

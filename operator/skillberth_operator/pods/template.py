@@ -41,7 +41,7 @@ class Template:
 
     @cached_property
     def revision(self) -> str:
-        """Changes with whatever a running Pod cannot take up: not with a policy, a credential or a timeout."""
+        """Changes with what a running Pod cannot take up: not with a policy, a credential or a timeout."""
         inputs = [self._spec("", ""), self.profile.workspace.to_json(), self.settings.ca_bundle]
         return short_hash(json.dumps(inputs, sort_keys=True))
 

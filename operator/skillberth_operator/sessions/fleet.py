@@ -58,7 +58,7 @@ class Fleet:
         return created
 
     async def equip(self, pod: Obj, template: Template) -> None:
-        """Makes what a Pod owns and waits for. That comes after the Pod, so nothing is ever left ownerless."""
+        """Makes what a Pod owns and waits for. It comes after the Pod, so nothing is left ownerless."""
         name = pod["metadata"]["name"]
         if name in self._equipped or pod.get("status", {}).get("podIP"):
             return

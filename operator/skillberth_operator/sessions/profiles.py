@@ -96,7 +96,7 @@ class Profiles:
         return RETRY_SECONDS if delivered.failed else None
 
     async def fence(self, profile: Obj, template: Template) -> None:
-        """Comes before any Pod of the profile. It is checked again now and then, and written only if it differs."""
+        """Comes before any Pod of the profile. Checked now and then, and written only if it differs."""
         name = template.profile_name
         desired = network_policy(template)
         desired["metadata"]["ownerReferences"] = [owner_reference(profile)]

@@ -208,7 +208,7 @@ class Sessions:
         return await self._retry_start(draft, template)
 
     async def _retry_start(self, draft: Draft, template: Template) -> float | None:
-        """A session that cannot start stays long enough for someone to read why, unless it has files to keep."""
+        """A session that cannot start ends once someone has had time to read why, unless it has files."""
         ready = condition(draft.session)
         patience = max(seconds(template.profile.idle_timeout), _FAILED_KEPT_AT_LEAST)
         waited = time.time() - parse_time(ready["lastTransitionTime"]) if ready else 0

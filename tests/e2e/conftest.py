@@ -1,0 +1,57 @@
+"""Fixtures for the tests that run against the Helm release on a real cluster. `make e2e` installs it."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from hack.demo import github as demo_github
+from tests.e2e.harness import install
+from tests.e2e.harness.release import Release
+from tests.support.model_server import ModelServer
+
+
+@pytest.fixture(scope="session")
+def host_ip():
+    return install.host_ip()
+
+
+@pytest.fixture(scope="session")
+def installed(host_ip):
+    release = Release(install.NAMESPACE)
+    assert release.get("Deployment", "skillberth-operator"), "the release is not installed: run `make e2e`"
+    return release
+
+
+@pytest.fixture
+def release(installed):
+    """What the test applies or creates through it is deleted afterwards."""
+    yield installed
+    installed.clean_up()
+
+
+@pytest.fixture(scope="module")
+def module_release(installed):
+    """The same, for what a whole module shares."""
+    release = Release(installed.namespace)
+    yield release
+    release.clean_up()
+
+
+@pytest.fixture(scope="session")
+def authority(installed):
+    """A trustme CA that every part of the release trusts."""
+    return install.authority(installed)
+
+
+@pytest.fixture
+def model(host_ip):
+    with ModelServer(host_ip, install.MODEL_PORT) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def github(installed):
+    """In the profile `github`, which the agent `github` uses, `gh api user` prints the login demo-user."""
+    token = demo_github.install(installed.namespace)
+    installed.apply("SandboxProfile", "github", keep=True, spec={"integrations": ["demo-gh"]})
+    return SimpleNamespace(profile="github", agent="github", integration="demo-gh", token=token)
