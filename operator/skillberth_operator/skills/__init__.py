@@ -1,0 +1,1 @@
+"""Admits Skills, expands SkillPacks and collects the bundles that nothing names."""

@@ -1,0 +1,154 @@
+"""Does the work that a Skill's state calls for: reads the source, has it judged, stores the bundle."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from dataclasses import replace
+
+from prometheus_client import Counter, Histogram
+
+from skillberth.errors import SkillberthError
+from skillberth.kube import ApiError, Obj
+from skillberth.models import ModelError
+from skillberth.package import PackageError
+from skillberth.resources.base import is_observed
+from skillberth.resources.skill import SkillSpec
+from skillberth.verdict import Verdict
+from skillberth_operator.skills import jobs, skill_state
+from skillberth_operator.skills.jobs import Package, Rules
+from skillberth_operator.skills.pack_plan import WARNINGS_ANNOTATION, pack_of
+from skillberth_operator.skills.reviews import ReviewError, Reviews, findings_of
+from skillberth_operator.skills.skill_state import Failed, Judged, Outcome, Unchanged, Work
+from skillberth_operator.skills.workshop import Workshop, remote_source
+from skillberth_operator.sources.fetch import RemoteSource, without_downgrade
+
+_SMALL_BYTES = 256 * 1024
+
+_verdicts = Counter("skillberth_scans_total", "Packages judged, by verdict.", ["verdict"])
+_scan_seconds = Histogram("skillberth_scan_seconds", "Time to judge a package, waiting included.")
+fetches = Counter("skillberth_source_fetches_total", "Reads of a remote source or a volume.", ["result"])
+
+
+class Admitter:
+    def __init__(self, workshop: Workshop) -> None:
+        self._workshop = workshop
+        self._settings = workshop.settings
+        self._bundles = workshop.context.bundles
+        # These bound how many packages are in memory at once.
+        self._gates = {"inline": asyncio.Semaphore(4), "bundle": asyncio.Semaphore(4)}
+        self._remote_gate = asyncio.Semaphore(4)
+        self._bulk_gate = asyncio.Semaphore(3)
+        self._reviews = Reviews(self._settings.review_model or "")
+        workshop.context.cache.skills.subscribe(self._reviews.on_skill)
+
+    async def perform(self, skill: Obj, work: Work) -> Outcome:
+        async with self._gate(skill, work):
+            spec = SkillSpec.model_validate(skill["spec"])
+            rechecked = await self._recheck(skill, spec) if work.recheck else None
+            # A withdrawal is written before anything that can be slow.
+            slow = skill_state.is_remote(skill) or self._settings.review_model
+            if not work.read or (work.recheck and slow):
+                return Outcome(work, rechecked)
+            try:
+                return Outcome(work, rechecked, await self._read(skill, spec, work))
+            except PackageError as error:
+                return Outcome(work, rechecked, _invalid(error))
+            except SkillberthError as error:
+                return Outcome(work, rechecked, _failure(error))
+
+    def _gate(self, skill: Obj, work: Work) -> asyncio.Semaphore:
+        if skill_state.is_remote(skill) and not work.recheck:
+            return self._remote_gate
+        if is_bulk(skill):
+            return self._bulk_gate
+        return self._gates["inline" if "inline" in skill["spec"]["source"] else "bundle"]
+
+    async def _recheck(self, skill: Obj, spec: SkillSpec) -> Judged | Failed:
+        digest = skill["status"]["admittedDigest"]
+        try:
+            package = Package(digest, await self._bundles.get(digest), skill_state.source_warnings(skill))
+            return await self._judge(skill, spec, package)
+        except ApiError:
+            raise
+        except SkillberthError as error:
+            return _failure(error)
+
+    async def _read(self, skill: Obj, spec: SkillSpec, work: Work) -> Judged | Unchanged:
+        if source := remote_source(spec.source):
+            return await self._read_remote(skill, spec, source, work)
+        if spec.source.inline:
+            package = await self._workshop.quick.call(jobs.read_inline, spec.source.inline)
+            return await self._store(await self._judge(skill, spec, package), package, nullcontext())
+        assert spec.source.bundle
+        digest = spec.source.bundle.digest
+        warnings = skill["metadata"].get("annotations", {}).get(WARNINGS_ANNOTATION, "").splitlines()
+        return await self._judge(
+            skill, spec, Package(digest, await self._bundles.get(digest), tuple(warnings))
+        )
+
+    async def _read_remote(
+        self, skill: Obj, spec: SkillSpec, source: RemoteSource, work: Work
+    ) -> Judged | Unchanged:
+        narrowed = without_downgrade(source, skill.get("status", {}).get("revision"))
+        async with counted_fetch():
+            order = await self._workshop.order(narrowed, work.known)
+            version, package = await self._workshop.fetching.call(jobs.read_remote, order)
+        fetches.labels("unchanged" if package is None else "fetched").inc()
+        if package is None:
+            return Unchanged(version)
+        if isinstance(package, PackageError):
+            return replace(_invalid(package), version=version)
+        judged = replace(await self._judge(skill, spec, package), version=version)
+        if package.digest == skill.get("status", {}).get("admittedDigest") and work.known.revision:
+            return judged  # the commit touched other folders
+        return await self._store(judged, package, self._workshop.bulk_writes)
+
+    async def _judge(self, skill: Obj, spec: SkillSpec, package: Package) -> Judged:
+        model = self._settings.review_model
+        review = self._reviews.known(package.digest) if model else None
+        rules = Rules(self._settings.scan, spec.waivers, spec.overrides, findings_of(review))
+        small = len(package.blob) <= _SMALL_BYTES and not is_bulk(skill)
+        pool = self._workshop.quick if small else self._workshop.bulk
+        with _scan_seconds.time():
+            verdict = await pool.call(jobs.judge_package, package, rules)
+        if model and verdict.ok and review is None:
+            question = (package, verdict.findings, self._settings.model, model)
+            review = await self._reviews.obtain(
+                package.digest, lambda: self._workshop.reviewing.call(jobs.review_package, *question)
+            )
+            if reviewed := findings_of(review):
+                verdict = await pool.call(jobs.judge_package, package, replace(rules, reviewed=reviewed))
+        _verdicts.labels(verdict.reason).inc()
+        return Judged(verdict, package.warnings, review=review)
+
+    async def _store(
+        self, judged: Judged, package: Package, turn: AbstractAsyncContextManager[None]
+    ) -> Judged:
+        if judged.verdict.ok:
+            async with turn:
+                await self._bundles.put(package.digest, package.blob)
+        return judged
+
+
+def is_bulk(skill: Obj) -> bool:
+    """Nobody waits for this one Skill: it is one of a pack, or the scan rules changed for all."""
+    return pack_of(skill) is not None or is_observed(skill)
+
+
+@asynccontextmanager
+async def counted_fetch() -> AsyncIterator[None]:
+    try:
+        yield
+    except SkillberthError:
+        fetches.labels("failed").inc()
+        raise
+
+
+def _invalid(error: PackageError) -> Judged:
+    _verdicts.labels("InvalidPackage").inc()
+    return Judged(Verdict(problems=(error.problem,)))
+
+
+def _failure(error: SkillberthError) -> Failed:
+    reason = "ScanBlocked" if isinstance(error, ReviewError | ModelError) else "FetchFailed"
+    return Failed(reason, str(error))

@@ -1,0 +1,81 @@
+"""Slow work that runs beside a work queue, and when to repeat it."""
+
+import asyncio
+import random
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+_LONGEST_BACKOFF = 300
+
+
+@dataclass(frozen=True)
+class Attempt(Generic[T]):
+    inputs: str
+    task: asyncio.Task[T]
+
+
+class Attempts(Generic[T]):
+    """At most one attempt for each resource. A reconciler never waits for it, and is woken when it ends."""
+
+    def __init__(self, wake: Callable[[str], None]) -> None:
+        self._wake = wake
+        self._attempts: dict[str, Attempt[T]] = {}
+        self._due: dict[str, float] = {}
+        self._failures: dict[str, int] = {}
+
+    def start(self, name: str, inputs: str, work: Coroutine[Any, Any, T]) -> None:
+        task = asyncio.create_task(work)
+        task.add_done_callback(lambda _: self._wake(name))
+        self._attempts[name] = Attempt(inputs, task)
+
+    def current(self, name: str, inputs: str) -> asyncio.Task[T] | None:
+        """One that began with other inputs is cancelled, so an older result never overwrites a newer."""
+        if (attempt := self._attempts.get(name)) and attempt.inputs == inputs:
+            return attempt.task
+        self.drop(name)
+        return None
+
+    def result(self, name: str) -> T:
+        """The result stays until `finish`, so that a status write can fail without losing it."""
+        task = self._attempts[name].task
+        if task.exception():
+            self.drop(name)
+        return task.result()
+
+    def finish(self, name: str, *, failed: bool, interval: float | None) -> None:
+        """`interval` is None for a source that cannot change."""
+        self.drop(name)
+        self._due.pop(name, None)
+        failures = self._failures.pop(name, 0) + 1
+        if failed:
+            self._failures[name] = failures
+            backoff = min(2.0 ** min(failures - 1, 10), _LONGEST_BACKOFF, interval or _LONGEST_BACKOFF)
+            self._due[name] = time.monotonic() + backoff
+
+    def seconds_to_next(self, name: str, *, failed: bool, interval: float | None) -> float | None:
+        """After a restart this is most of an interval, so that starting reads no source."""
+        now = time.monotonic()
+        if interval is None and not failed:
+            self._due.pop(name, None)
+            return None
+        longest = min(interval or _LONGEST_BACKOFF, _LONGEST_BACKOFF) if failed else interval or 0
+        if self._due.get(name, float("inf")) > now + longest:
+            self._due[name] = now + longest * random.uniform(0.7, 1)
+        return max(self._due[name] - now, 0)
+
+    def drop(self, name: str) -> None:
+        if (attempt := self._attempts.pop(name, None)) and not attempt.task.cancel():
+            _ = attempt.task.cancelled() or attempt.task.exception()  # or asyncio logs it as never read
+
+    def forget(self, name: str) -> None:
+        self.drop(name)
+        self._due.pop(name, None)
+        self._failures.pop(name, None)
+
+    def cancel_all(self) -> None:
+        for name in list(self._attempts):
+            self.drop(name)

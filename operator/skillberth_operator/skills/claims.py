@@ -1,0 +1,83 @@
+"""Which Skill gets a name and a path when several want them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_Key = tuple[str | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    resource: str
+    created: str
+    category: str
+    owner: str | None
+    name: str
+    path: str
+
+    @property
+    def rank(self) -> tuple[str, str]:
+        return self.created, self.resource
+
+    def listed_under(self) -> Iterator[_Key]:
+        yield "name", self.owner, self.category, self.name
+        yield "at", self.owner, self.path
+        yield from (("below", self.owner, parent) for parent in self._parents())
+
+    def clashes_under(self) -> Iterator[_Key]:
+        yield "name", self.owner, self.category, self.name
+        yield "below", self.owner, self.path
+        yield from (("at", self.owner, path) for path in (self.path, *self._parents()))
+
+    def _parents(self) -> list[str]:
+        parts = self.path.split("/")
+        return ["/".join(parts[:depth]) for depth in range(5, len(parts))]  # below the category's root
+
+
+class Claims:
+    def __init__(self) -> None:
+        self._claims: dict[str, Claim] = {}
+        self._index: defaultdict[_Key, set[Claim]] = defaultdict(set)
+
+    def put(self, resource: str, claim: Claim | None) -> set[str]:
+        """Returns the other Skills whose standing may have changed."""
+        previous = self._claims.get(resource)
+        if previous == claim:
+            return set()
+        if previous:
+            del self._claims[resource]
+            for key in previous.listed_under():
+                self._index[key].remove(previous)
+                if not self._index[key]:
+                    del self._index[key]
+        if claim:
+            self._claims[resource] = claim
+            for key in claim.listed_under():
+                self._index[key].add(claim)
+        return {other.resource for other in self._connected(previous, claim)} - {resource}
+
+    def overlapping(self, claim: Claim) -> set[Claim]:
+        found = (other for key in claim.clashes_under() for other in self._index.get(key, ()))
+        return {other for other in found if other.resource != claim.resource}
+
+    def beaten_by(self, claim: Claim) -> Claim | None:
+        """The oldest claim wins, then the first by name. One that has lost blocks nobody."""
+        if not self.overlapping(claim):
+            return None
+        winners = Claims()
+        for other in sorted(self._connected(claim), key=lambda other: other.rank):
+            if other.rank < claim.rank and not winners.overlapping(other):
+                winners.put(other.resource, other)
+        return min(winners.overlapping(claim), key=lambda other: other.rank, default=None)
+
+    def _connected(self, *starts: Claim | None) -> set[Claim]:
+        pending = [start for start in starts if start]
+        found: set[Claim] = set()
+        seen: set[_Key] = set()
+        while pending:
+            for key in set(pending.pop().clashes_under()) - seen:
+                seen.add(key)
+                pending += self._index.get(key, set()) - found
+                found |= self._index.get(key, set())
+        return found

@@ -1,0 +1,46 @@
+"""A zip or tar archive on a web server."""
+
+from contextlib import ExitStack
+
+import httpx
+
+from skillberth.package import open_archive
+from skillberth.resources.sources import ArchiveSource
+from skillberth_operator.sources import web
+from skillberth_operator.sources.base import Fetched, FetchError, Request, Version, subfolder
+from skillberth_operator.sources.guard import Guard
+
+_LONGEST_VALIDATOR = 256
+
+
+async def fetch(source: ArchiveSource, request: Request, guard: Guard, cleanup: ExitStack) -> Fetched:
+    url = web.web_url(source.url)
+    headers = {}
+    if authorization := web.authorization(request.credential):
+        headers["Authorization"] = authorization
+    if request.known.validator:
+        name, _, value = request.known.validator.partition(": ")
+        headers[name] = value
+    download = request.scratch / "archive"
+    async with (
+        web.client(guard, url.hostname or "") as http,
+        http.stream("GET", source.url, headers=headers) as response,
+    ):
+        if response.status_code == 304 and request.known.validator:
+            return Fetched(request.known)
+        web.expect_success(response, "the archive")
+        version = Version(await web.save(response, download), _validator(response))
+    if source.sha256 and version.revision != f"sha256:{source.sha256.removeprefix('sha256:')}":
+        raise FetchError(f"the archive's checksum is {version.revision}, which is not the sha256 in the spec")
+    if version.revision == request.known.revision:
+        return Fetched(version)
+    root = cleanup.enter_context(open_archive(download))
+    return Fetched(version, subfolder(root, source.path, "the archive"))
+
+
+def _validator(response: httpx.Response) -> str | None:
+    for given, asked in (("ETag", "If-None-Match"), ("Last-Modified", "If-Modified-Since")):
+        value = response.headers.get(given, "")
+        if 0 < len(value) <= _LONGEST_VALIDATOR and value.isascii():
+            return f"{asked}: {value}"
+    return None

@@ -1,0 +1,108 @@
+"""A git repository: one commit, and of that commit only the files below `path`."""
+
+import shutil
+from contextlib import aclosing
+from pathlib import Path, PurePosixPath
+
+from skillberth.resources.sources import GitSource
+from skillberth_operator.sources import git_refs
+from skillberth_operator.sources.base import (
+    MAX_TREE_BYTES,
+    MAX_TREE_FILES,
+    MIB,
+    Fetched,
+    FetchError,
+    Request,
+    Version,
+)
+from skillberth_operator.sources.git_client import Git
+from skillberth_operator.sources.git_refs import Remote, Resolved
+from skillberth_operator.sources.guard import Guard
+
+# This file outranks the repository's .gitattributes, so the bytes come out as they were committed.
+_NO_CONVERSIONS = "* -text -eol -filter -ident -working-tree-encoding\n"
+_FETCH = ("fetch", "--quiet", "--no-tags", "--recurse-submodules=no")
+
+
+async def fetch(source: GitSource, request: Request, guard: Guard) -> Fetched:
+    git = await Git.open(Remote.parse(source.url), request, guard)
+    try:
+        return await _fetch_ref(git, source, source.ref, request)
+    except FetchError:
+        if not source.fallback_ref:
+            raise
+    guard.failure = None
+    return await _fetch_ref(git, source, source.fallback_ref, request)
+
+
+async def _fetch_ref(git: Git, source: GitSource, ref: str | None, request: Request) -> Fetched:
+    wanted = await _resolve(git, source.url, ref)
+    if wanted.revision == request.known.revision:
+        return Fetched(request.known)
+    path = PurePosixPath(source.path or "")
+    narrowing = ["--filter=blob:none"] if path.parts else []
+    await _initialise(git, source.url, request.scratch)
+    await git.run(*_FETCH, "--depth=1", *narrowing, "origin", wanted.ref)
+    # The ref may have moved since it was listed.
+    commit = (await git.run("rev-parse", "--verify", "FETCH_HEAD^{commit}")).strip()
+    tree = await _tree(git, commit, path)
+    if narrowing:
+        objects = await git.run("rev-list", "--objects", "--no-object-names", "--missing=print", tree)
+        if missing := [line[1:] for line in objects.splitlines() if line.startswith("?")]:
+            _check_size(len(missing), 0)
+            await git.run(*_FETCH, *narrowing, "--stdin", "origin", stdin="\n".join(missing).encode())
+    await _check_tree(git, tree)
+    folder = request.scratch / "tree"
+    folder.mkdir()
+    await git.run(f"--work-tree={folder}", "read-tree", "--reset", "-u", tree)
+    return Fetched(Version(Resolved(wanted.ref, commit).revision), folder)
+
+
+async def _resolve(git: Git, url: str, ref: str | None) -> Resolved:
+    if ref and git_refs.is_commit(ref):
+        return Resolved(ref.lower(), ref.lower())
+    names = git_refs.candidates(ref)
+    # Patterns are applied by the client. Only these flags keep a forge from listing every pull request.
+    only = ["--heads", "--tags"] if names[0].startswith(("refs/heads/", "refs/tags/")) else []
+    listing = await git.run("ls-remote", *only, "--", url, *names, *(f"{name}^{{}}" for name in names))
+    pairs = (line.partition("\t") for line in listing.split("\n") if line)
+    return git_refs.resolve(ref, {name: commit for commit, _, name in pairs})
+
+
+async def _initialise(git: Git, url: str, scratch: Path) -> None:
+    for leftover in ("git", "tree"):
+        shutil.rmtree(scratch / leftover, ignore_errors=True)
+    await git.run("init", "--quiet", "--bare", "--template=")
+    await git.run("config", "--", "remote.origin.url", url)
+    (scratch / "git/info").mkdir()
+    (scratch / "git/info/attributes").write_text(_NO_CONVERSIONS)
+
+
+async def _tree(git: Git, commit: str, path: PurePosixPath) -> str:
+    if not path.parts:
+        return f"{commit}^{{tree}}"
+    entry = (await git.run("--literal-pathspecs", "ls-tree", commit, "--", str(path))).split()
+    if len(entry) < 3 or entry[1] != "tree":
+        kind = " (links and submodules are not followed)" if entry else ""
+        raise FetchError(f"the repository has no folder {str(path)!r}{kind}; correct `path`")
+    return entry[2]
+
+
+async def _check_tree(git: Git, tree: str) -> None:
+    """A few objects can describe an enormous tree, so it is measured before anything is written."""
+    count = size = 0
+    rest = b""
+    async with aclosing(git.stream("ls-tree", "-r", "-t", "--long", tree)) as chunks:
+        async for chunk in chunks:
+            *lines, rest = (rest + chunk).split(b"\n")
+            count += len(lines)
+            size += sum(int(field) for line in lines if (field := line.split(None, 4)[3]).isdigit())
+            _check_size(count, size)
+
+
+def _check_size(count: int, size: int) -> None:
+    if count > MAX_TREE_FILES or size > MAX_TREE_BYTES:
+        raise FetchError(
+            f"the repository holds more than {MAX_TREE_FILES:,} files or {MAX_TREE_BYTES // MIB} MiB; "
+            "narrow it with `path`"
+        )

@@ -1,0 +1,43 @@
+"""A folder, or a pre-staged archive, that an admin mounted into the operator."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+
+from skillberth.package import open_archive
+from skillberth.resources.sources import VolumeSource
+from skillberth_operator.sources.base import MAX_TREE_FILES, Fetched, FetchError, Request, Version, inside
+
+
+def fetch(source: VolumeSource, request: Request, mounts: Mapping[str, Path], cleanup: ExitStack) -> Fetched:
+    what = f"the volume {source.name}"
+    if (mount := mounts.get(source.name)) is None or not mount.is_dir():
+        raise FetchError(f"{what} is not mounted; add it to the Helm value sources.volumes")
+    # The kubelet presents a ConfigMap as links into this folder, which holds one consistent version.
+    root = mount / "..data" if (mount / "..data").is_dir() else mount
+    target = inside(mount, root / (source.path or ""), what)
+    if not target.exists():
+        raise FetchError(f"{what} has no folder or archive {source.path!r}; correct `path`")
+    version = Version(_fingerprint(target, what))
+    if version == request.known:
+        return Fetched(version)
+    return Fetched(version, target if target.is_dir() else cleanup.enter_context(open_archive(target)))
+
+
+def _fingerprint(target: Path, what: str) -> str:
+    """Covers names, sizes, modes and times, so that a poll reads no file."""
+    paths = [] if target.is_dir() else [target]
+    for folder, folders, files in os.walk(target):
+        folders[:] = [name for name in folders if name != ".git"]
+        paths += [Path(folder, name) for name in (*folders, *files)]
+        if len(paths) > MAX_TREE_FILES:
+            raise FetchError(f"{what} holds more than {MAX_TREE_FILES:,} files; narrow it with `path`")
+    hasher = hashlib.sha256()
+    for path in sorted(paths):
+        stat = path.lstat()
+        hasher.update(
+            ascii((path.relative_to(target), stat.st_size, stat.st_mode, stat.st_mtime_ns)).encode()
+        )
+    return f"listing:{hasher.hexdigest()[:16]}"
