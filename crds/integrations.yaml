@@ -69,8 +69,7 @@ spec:
               versionArgs:
                 default:
                 - --version
-                description: Arguments that make the CLI print its version. The operator runs it once with them,
-                  to try the image.
+                description: Arguments that make the CLI print its version. The operator tries the image with them.
                 items:
                   maxLength: 512
                   minLength: 1

@@ -20,7 +20,8 @@ model:
   secretName: ""  # a Secret whose keys become the gateway's environment, such as OPENAI_API_KEY
   options: {}  # passed to the model's constructor
 
-# Named agents: {name: {description, prompt, model, profile, skills, groups}}. `lead_agent` is the default.
+# Named agents: {name: {description, prompt, model, profile, skills, groups, maxSteps, summarizeAt}}.
+# `lead_agent` is the default one.
 agents: {}
 
 # {name: {url, headers, secretHeaders}}; secretHeaders maps a header to the request secret that fills it.

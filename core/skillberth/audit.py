@@ -31,6 +31,7 @@ class Action(StrEnum):
     COMMAND_ENDED = "command.ended"
     BROKER_ALLOWED = "broker.allowed"
     BROKER_DENIED = "broker.denied"
+    BROKER_ENDED = "broker.ended"
     SECRETS_BOUND = "secrets.bound"
     TOOL_DENIED = "tool.denied"
     CREDENTIAL_CHANGED = "credential.changed"

@@ -89,7 +89,7 @@ class Watcher:
             )
         return registry
 
-    async def _seen(self, event: Any, param: Kind, **_: Any) -> None:
+    async def _seen(self, event: Any, param: Any = None, **_: Any) -> None:
         store, obj = self._watched[param][0], event["object"]
         obj["metadata"].pop("managedFields", None)
         if event["type"] == "DELETED":

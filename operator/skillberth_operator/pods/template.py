@@ -28,7 +28,7 @@ _SANDBOX_RESOURCES = Resources(
 )
 _SIDECAR_RESOURCES = Resources(
     requests={"cpu": "5m", "memory": "40Mi", "ephemeral-storage": "16Mi"},
-    limits={"cpu": "1", "memory": "384Mi", "ephemeral-storage": "1Gi"},
+    limits={"cpu": "1", "memory": "512Mi", "ephemeral-storage": "1Gi"},
 )
 
 
@@ -77,7 +77,7 @@ class Template:
     @cached_property
     def _broker_ports(self) -> dict[str, int]:
         brokered = [name for name, spec in self.integrations.items() if spec.mode == "broker"]
-        brokered.sort(key=lambda name: name != _LARK)  # DeerFlow's shim expects Lark on the first port
+        brokered.sort(key=lambda name: self.integrations[name].command != _LARK)  # where DeerFlow expects it
         return {name: protocol.FIRST_BROKER_PORT + index for index, name in enumerate(brokered)}
 
     def _spec(self, name: str, volume_claim: str) -> Obj:
@@ -203,7 +203,7 @@ class Template:
             {"name": "user-data", **user_data},
             *({"name": volume, "emptyDir": {}} for volume in on_disk),
             *(
-                {"name": f"private-{broker}", "emptyDir": {"medium": "Memory", "sizeLimit": "64Mi"}}
+                {"name": f"private-{broker}", "emptyDir": {"medium": "Memory", "sizeLimit": "16Mi"}}
                 for broker in self._broker_ports
             ),
         ]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import aiohttp
+from prometheus_client import Counter
 
 from skillberth import audit, protocol, tls
 from skillberth.errors import SkillberthError
@@ -20,6 +21,10 @@ _UPLOAD_TIMEOUT = 60
 _EVENT_BATCHING = 0.25
 
 _log = logging.getLogger(__name__)
+_commands = Counter("skillberth_commands_total", "Commands run in sandboxes.")
+_broker_calls = Counter(
+    "skillberth_broker_calls_total", "Calls of brokered CLIs.", ["integration", "outcome"]
+)
 
 
 class KeeperError(SkillberthError):
@@ -63,7 +68,8 @@ class KeeperLink:
         self._accepted_by = None  # if the reply is lost, the keeper may hold either state
         body = json.dumps({**state, "serial": self._dialer.serial()}).encode()
         report = self._note(await self._call("PUT", "/v1/state", body))
-        self.accepted, self._accepted_by = state, report["boot"]
+        self.accepted = state
+        self._accepted_by = None if report["failed"] else report["boot"]  # a new push retries failures
         return report
 
     async def upload(self, bundles: Mapping[str, bytes]) -> Report:
@@ -97,7 +103,7 @@ class KeeperLink:
                 await asyncio.sleep(min(0.04 + (time.monotonic() - failing_since) / 100, 2))
                 continue
             for event in reply["events"]:
-                audit.record(audit.AuditEvent.from_json(event))
+                _record(audit.AuditEvent.from_json(event))
             report, after = reply["report"], reply["last"]
             if (report["boot"], report["revision"]) != (boot, seen) or not self.report:
                 boot, seen = report["boot"], report["revision"]
@@ -142,3 +148,12 @@ class KeeperLink:
                 return json.loads(text)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             raise KeeperError(f"the keeper does not answer: {error or 'timed out'}") from None
+
+
+def _record(event: audit.AuditEvent) -> None:
+    """Sandbox Pods cannot be scraped, so what happens in them is counted here."""
+    audit.record(event)
+    if event.action == audit.Action.COMMAND_RUN:
+        _commands.inc()
+    elif event.action in (audit.Action.BROKER_ALLOWED, audit.Action.BROKER_DENIED):
+        _broker_calls.labels(event.details.get("integration", ""), event.action.partition(".")[2]).inc()

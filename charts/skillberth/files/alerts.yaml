@@ -1,0 +1,43 @@
+groups:
+  - name: skillberth
+    rules:
+      - alert: SkillberthHasNoLeader
+        expr: absent(skillberth_operator_leader{namespace="$NAMESPACE"} == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No operator holds the Lease, so no session starts and no revocation takes effect.
+      - alert: SkillberthPoolIsEmpty
+        expr: skillberth_pool_ready{namespace="$NAMESPACE"} == 0 and skillberth_pool_size > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The profile {{ $labels.profile }} has no warm Pod. Its Ready condition says why.
+      - alert: SkillberthProjectionIsSlow
+        expr: histogram_quantile(0.95, sum by (le) (rate(skillberth_projection_lag_seconds_bucket{namespace="$NAMESPACE"}[10m]))) > 5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Changes of skills take more than 5 s to reach sandboxes.
+      - alert: SkillberthReconciliationFails
+        expr: rate(skillberth_reconcile_errors_total{namespace="$NAMESPACE"}[5m]) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Work in the queue {{ $labels.queue }} keeps failing. The operator's log has the cause.
+      - alert: SkillberthQueueIsBackedUp
+        expr: skillberth_queue_depth{namespace="$NAMESPACE"} > 100
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The queue {{ $labels.queue }} is not draining.
+      - alert: SkillberthBrokerDeniesOften
+        expr: increase(skillberth_broker_calls_total{namespace="$NAMESPACE", outcome="denied"}[10m]) > 50
+        labels: {severity: info}
+        annotations:
+          summary: Many calls of {{ $labels.integration }} are refused. The audit events name the sessions.
+      - alert: SkillberthCaExpires
+        expr: skillberth_ca_expiry_timestamp_seconds{namespace="$NAMESPACE"} - time() < 90 * 86400 and skillberth_operator_leader == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The release's CA expires within 90 days. Replace it as the operating guide describes.
