@@ -60,7 +60,8 @@ def chat_model(settings: ModelSettings, name: str | None = None) -> "BaseChatMod
         # A validation error repeats its input, which can hold a key, after the first line.
         cause = str(error).partition("\n")[0]
         raise ModelError(
-            f"The model {name} cannot be set up: {cause} Check the Helm values model.name and model.secretName."
+            f"The model {name} cannot be set up: {cause} "
+            "Check the Helm values model.name and model.secretName."
         ) from None
     return built
 

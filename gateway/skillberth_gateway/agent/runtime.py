@@ -1,24 +1,34 @@
 """Builds one graph for each configured agent."""
 
-from collections.abc import Mapping
-from typing import Any
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, cast
 
 from langchain.agents import create_agent
+from langchain.chat_models import BaseChatModel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
-from skillberth.client import Provisioner
 
-from skillberth.models import chat_model
+from skillberth.client import Provisioner
+from skillberth.models import ModelError, chat_model
 from skillberth_gateway.agent.context import RunContext
+from skillberth_gateway.agent.middleware import middlewares
 from skillberth_gateway.agent.ports import CustomSkills, SkillLibrary
+from skillberth_gateway.agent.run import Agent
 from skillberth_gateway.agent.sandboxes import ThreadSandboxes
 from skillberth_gateway.agent.settings import DEFAULT_AGENT, Settings
 from skillberth_gateway.agent.state import ActiveSkill, ThreadState
+from skillberth_gateway.agent.tools import discovery, files, manage, mcp, review, shell, subagents
+from skillberth_gateway.agent.tools.base import Tool
 
 Graph = CompiledStateGraph[Any, RunContext, Any, Any]
 
+_log = logging.getLogger(__name__)
+
 
 class AgentRuntime:
+    """`values` are the Helm values. Without a model it still serves threads, and runs say what is missing."""
+
     def __init__(
         self,
         values: Mapping[str, Any],
@@ -30,17 +40,20 @@ class AgentRuntime:
     ) -> None:
         self.settings = Settings.model_validate(values)
         self.sandboxes = ThreadSandboxes(provisioner)
+        self._library = library
         self._checkpointer = checkpointer
+        self._tools = _tools(self.settings, custom_skills)
+        # Made now, because importing a provider's package would hold up every run for a second.
+        names = {agent.model for agent in self.settings.agents.values()}
+        self._models = {name: self._model(name) for name in names}
         self._graphs: dict[str, Graph] = {}
 
     def graph(self, agent: str = DEFAULT_AGENT) -> Graph:
+        """All graphs have the same nodes and state, so any of them can read any thread."""
         if agent not in self._graphs:
-            self._graphs[agent] = create_agent(
-                chat_model(self.settings.model, self.settings.agent(agent).model),
-                state_schema=ThreadState,
-                context_schema=RunContext,
-                checkpointer=self._checkpointer,
-            )
+            subagent = self._build(agent, self._tools, checkpointer=False)
+            tools = [*self._tools, subagents.task_tool(subagent)]
+            self._graphs[agent] = self._build(agent, tools, checkpointer=self._checkpointer)
         return self._graphs[agent]
 
     async def skill_context(self, thread: str) -> list[ActiveSkill]:
@@ -48,4 +61,50 @@ class AgentRuntime:
         return list(state.values.get("skill_context", ()))
 
     async def clear_skill_context(self, thread: str) -> None:
-        await self.graph().aupdate_state({"configurable": {"thread_id": thread}}, {"skill_context": []})
+        """Call it while the thread is idle."""
+        if await self.skill_context(thread):
+            config: Any = {"configurable": {"thread_id": thread}}
+            await self.graph().aupdate_state(config, {"skill_context": []}, as_node="model")
+
+    def _model(self, name: str) -> BaseChatModel | ModelError:
+        try:
+            return chat_model(self.settings.model, name)
+        except ModelError as error:
+            _log.warning("%s", error)
+            return error
+
+    def _build(
+        self, name: str, tools: Sequence[Tool], checkpointer: BaseCheckpointSaver[Any] | Literal[False]
+    ) -> Graph:
+        settings = self.settings.agent(name)
+        model = self._models[settings.model]
+        by_name = {tool.name: tool for tool in tools}
+        agent = Agent(name, settings, self.settings, model, self._library, self.sandboxes, by_name)
+        return create_agent(
+            cast(BaseChatModel, model),  # an error in its place ends each run before the model is used
+            middleware=middlewares(agent),
+            state_schema=ThreadState,
+            context_schema=RunContext,
+            checkpointer=checkpointer,
+        )
+
+
+def _tools(settings: Settings, custom_skills: CustomSkills | None) -> list[Tool]:
+    tools = [
+        shell.bash,
+        files.read_file,
+        files.write_file,
+        files.str_replace,
+        files.ls,
+        files.glob,
+        files.grep,
+        files.present_files,
+        discovery.describe_skill,
+        review.review_skill_package,
+    ]
+    if settings.mcp_servers:
+        mcp.silence_sdk()
+        tools.append(mcp.tool_search)
+    if settings.skills.manage_tool and custom_skills:
+        tools.append(manage.manage_tool(custom_skills))
+    return tools

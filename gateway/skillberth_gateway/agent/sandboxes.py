@@ -1,7 +1,6 @@
 """One sandbox for each user and thread, made on first use."""
 
 from skillberth.client import Provisioner, Sandbox
-
 from skillberth.naming import short_hash
 from skillberth_gateway.agent.settings import AgentSettings
 

@@ -3,10 +3,11 @@
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents import AgentState
-from langchain.agents.middleware.types import OmitFromInput
+from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
 from typing_extensions import TypedDict
 
 SKILL_CONTEXT_SIZE = 8
+FOUND_TOOLS_SIZE = 32
 
 
 class ActiveSkill(TypedDict):
@@ -16,6 +17,21 @@ class ActiveSkill(TypedDict):
     path: str  # of the SKILL.md
     description: str
     loaded_at: str
+
+
+class FoundTool(TypedDict):
+    """A tool of an MCP server that `tool_search` has shown."""
+
+    name: str
+    server: str
+    remote_name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Summary(TypedDict):
+    text: str
+    first_kept: str  # the id of the first message that the summary does not cover
 
 
 def merge_skill_context(current: list[ActiveSkill], added: list[ActiveSkill]) -> list[ActiveSkill]:
@@ -30,6 +46,13 @@ def merge_artifacts(current: list[str], added: list[str]) -> list[str]:
     return list(dict.fromkeys([*current, *added]))
 
 
+def merge_found_tools(current: list[FoundTool], added: list[FoundTool]) -> list[FoundTool]:
+    names = {tool["name"] for tool in added}
+    return [*(tool for tool in current if tool["name"] not in names), *added][-FOUND_TOOLS_SIZE:]
+
+
 class ThreadState(AgentState[Any]):
     skill_context: NotRequired[Annotated[list[ActiveSkill], OmitFromInput, merge_skill_context]]
     artifacts: NotRequired[Annotated[list[str], OmitFromInput, merge_artifacts]]
+    found_tools: NotRequired[Annotated[list[FoundTool], PrivateStateAttr, merge_found_tools]]
+    summary: NotRequired[Annotated[Summary, PrivateStateAttr]]

@@ -1,0 +1,16 @@
+"""One middleware for each concern. Lead agent and subagents use the same list."""
+
+from skillberth_gateway.agent.middleware.activation import Activation
+from skillberth_gateway.agent.middleware.base import Middleware
+from skillberth_gateway.agent.middleware.endings import Endings
+from skillberth_gateway.agent.middleware.history import History
+from skillberth_gateway.agent.middleware.masking import Masking
+from skillberth_gateway.agent.middleware.prompt import Prompt
+from skillberth_gateway.agent.middleware.secret_binding import SecretBinding
+from skillberth_gateway.agent.middleware.tool_policy import ToolPolicyGate
+from skillberth_gateway.agent.run import Agent
+
+
+def middlewares(agent: Agent) -> list[Middleware]:
+    """The outermost first. History comes before Prompt, so a slash skill's text never enters a summary."""
+    return [Endings(agent), Activation(), ToolPolicyGate(), SecretBinding(), Masking(), History(), Prompt()]

@@ -1,0 +1,49 @@
+"""Decides which skills are active: the one that the user named, and those that the agent has read."""
+
+import posixpath
+from typing import Any
+
+from langchain.agents.middleware import ModelResponse
+
+from skillberth.audit import Action
+from skillberth_gateway.agent.middleware.base import CallModel, Middleware, Request, Response
+from skillberth_gateway.agent.rules import history, prompts, slash
+from skillberth_gateway.agent.rules.active import Active
+from skillberth_gateway.agent.run import Run, Step
+
+
+class Activation(Middleware):
+    async def awrap_model_call(self, request: Request, handler: CallModel) -> Response:
+        run = request.runtime.context.run
+        assert run is not None
+        if run.step is None and (refusal := await _activate(run, request)):
+            return ModelResponse([history.notice(refusal, "refused")])
+        library, state = run.agent.library, dict[str, Any](request.state)
+        read = [posixpath.dirname(entry["path"]) for entry in state.get("skill_context", ())]
+        catalog = library.catalog if library.trusted else None
+        run.step = Step(Active.resolve(catalog, run.viewer(), run.slash_folder, read))
+        return await handler(request)
+
+
+async def _activate(run: Run, request: Request) -> str | None:
+    """Takes up the slash skill, if the user named one. Returns why not, if it cannot be used."""
+    at = history.latest_question(request.messages)
+    name = None if at is None else slash.requested_skill(request.messages[at].text)
+    if name is None:
+        return None
+    library, viewer = run.agent.library, run.viewer()
+    if not library.trusted:
+        return f"The skill /{name} cannot be checked, because the catalog is out of reach. Try again shortly."
+    entry = library.catalog.winner(name, viewer.user)
+    if entry is None:
+        return f"There is no skill /{name}. To send this as ordinary text, begin it with a space."
+    if not viewer.may_use(entry):
+        if library.viewer(run.context.user, run.agent.settings.profile).may_use(entry):
+            return f"The skill /{name} is not in the skill list of the agent {run.agent.name}."
+        return f"The skill /{name} is disabled, for you or for this agent's sandbox profile."
+    files = await library.files(entry.digest)
+    skill_md = next(file.data for file in files if file.path.lower() == "skill.md")
+    run.slash_folder = entry.path
+    run.slash_text = prompts.activation(entry, skill_md.decode("utf-8-sig", "replace"))
+    run.audit(Action.SKILL_ACTIVATED, skill=entry.name, path=entry.path, digest=entry.digest, by="slash")
+    return None

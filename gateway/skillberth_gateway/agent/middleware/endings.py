@@ -1,0 +1,111 @@
+"""Begins a run, and sees to it that limits and failures end it with a message and not an exception."""
+
+import asyncio
+import logging
+import traceback
+import uuid
+
+from langchain.agents.middleware import ModelResponse
+from langchain_core import exceptions
+from langchain_core.messages import AIMessage, ToolCall
+
+from skillberth.errors import SkillberthError
+from skillberth_gateway.agent.context import RunContext
+from skillberth_gateway.agent.middleware.base import CallModel, Middleware, Request, Response
+from skillberth_gateway.agent.rules import history
+from skillberth_gateway.agent.rules.text import clip
+from skillberth_gateway.agent.run import Agent, Run, Step
+
+MODEL_CALL_SECONDS = 900  # the client's own timeout restarts with every token
+
+_log = logging.getLogger(__name__)
+
+_AGAIN = "Send a message to try again."
+# A provider's own words can quote its key or an internal address, so they go to the log only.
+_CAUSES: list[tuple[type[Exception] | tuple[type[Exception], ...], str]] = [
+    (
+        exceptions.ContextOverflowError,
+        "This is more than the model can take in at once. Send less text, or upload it as a file.",
+    ),
+    (
+        (exceptions.ModelAuthenticationError, exceptions.ModelPermissionDeniedError),
+        "The model's provider refused the API key. An admin should check the Helm value model.secretName.",
+    ),
+    (
+        exceptions.ModelNotFoundError,
+        "The provider does not know the model. An admin should check the Helm values under model.",
+    ),
+    (exceptions.ModelRateLimitError, f"The model's rate limit or quota is used up. {_AGAIN}"),
+    ((exceptions.ModelTimeoutError, TimeoutError), f"The model did not answer in time. {_AGAIN}"),
+    (exceptions.ModelConnectionError, f"The connection to the model failed. {_AGAIN}"),
+    (
+        exceptions.ModelInvalidRequestError,
+        f"The model refused the request; the gateway's log says why. {_AGAIN}",
+    ),
+]
+
+
+class Endings(Middleware):
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+
+    async def awrap_model_call(self, request: Request, handler: CallModel) -> Response:
+        run = self._run(request)
+        limit = self._agent.settings.max_steps
+        if run.steps >= limit:
+            return _fail(run, f"I stopped at the limit of {limit} steps. Send a message to go on.", "limit")
+        run.steps += 1
+        try:
+            async with asyncio.timeout(MODEL_CALL_SECONDS):
+                response = await handler(request)
+        except SkillberthError as error:
+            return _fail(run, str(error))
+        except Exception as error:
+            return _model_failure(run, error)
+        reply = response.result[-1]
+        if isinstance(reply, AIMessage) and run.step:
+            _mend_calls(reply, run.step)
+            if not (reply.tool_calls or reply.text.strip()):
+                return _fail(run, f"The model gave an empty answer. {_AGAIN}")
+        return response
+
+    def _run(self, request: Request) -> Run:
+        context = request.runtime.context
+        if not isinstance(context, RunContext):
+            raise TypeError("Run the agent with context=RunContext(user=..., thread=...).")
+        at = history.latest_question(request.messages)
+        question = None if at is None else request.messages[at].id
+        # A context that is used again must not carry one turn's slash skill into the next.
+        if context.run is None or context.run.question != question:
+            context.run, context.failure = Run(self._agent, context, question), None
+        return context.run
+
+
+def _mend_calls(reply: AIMessage, step: Step) -> None:
+    """A call whose arguments are not JSON would end the run in silence. This lets the model try again."""
+    for broken in reply.invalid_tool_calls:
+        call_id = broken["id"] or uuid.uuid4().hex
+        reply.tool_calls.append(
+            ToolCall(name=broken["name"] or "unnamed", args={}, id=call_id, type="tool_call")
+        )
+        step.malformed_calls.add(call_id)
+    reply.invalid_tool_calls = []
+    for call in reply.tool_calls:
+        call["id"] = call["id"] or uuid.uuid4().hex
+
+
+def _model_failure(run: Run, error: Exception) -> Response:
+    known = isinstance(error, exceptions.ModelError)
+    detail = f"{type(error).__name__}: {error}" if known else "".join(traceback.format_exception(error))
+    _log.warning(
+        "The model call failed",
+        extra={"run": run.context.run_id, "error": clip(run.context.mask(detail), 4000)},
+    )
+    text = next((text for kinds, text in _CAUSES if isinstance(error, kinds)), f"The model failed. {_AGAIN}")
+    rejected = isinstance(error, exceptions.ModelInvalidRequestError | exceptions.ContextOverflowError)
+    return _fail(run, text, history.REJECTED if rejected else "error")
+
+
+def _fail(run: Run, text: str, kind: str = "error") -> Response:
+    run.context.failure = run.context.mask(text)
+    return ModelResponse([history.notice(run.context.failure, kind)])

@@ -1,0 +1,26 @@
+"""Adds what the model is told about skills. None of it is stored in the thread."""
+
+from langchain_core.messages import SystemMessage
+
+from skillberth_gateway.agent.middleware.base import CallModel, Middleware, Request, Response
+from skillberth_gateway.agent.rules import history, prompts
+from skillberth_gateway.agent.run import current
+
+
+class Prompt(Middleware):
+    async def awrap_model_call(self, request: Request, handler: CallModel) -> Response:
+        run, step = current(request.runtime.context)
+        agent, messages = run.agent, list(request.messages)
+        if run.prompt is None:
+            run.prompt = prompts.system_prompt(
+                role=agent.settings.prompt,
+                skills=agent.library.catalog.visible(run.viewer()),
+                deferred=agent.install.skills.deferred_discovery,
+                mcp_servers=list(agent.install.mcp_servers),
+                subagent=run.context.parent is not None,
+            )
+        if step.active.slash and (at := history.latest_question(messages)) is not None:
+            messages[at] = history.with_preface(messages[at], run.slash_text)
+        notes = prompts.step_notes(step.policy, step.binding)
+        system = SystemMessage(f"{run.prompt}\n\n{notes}" if notes else run.prompt)
+        return await handler(request.override(system_message=system, messages=messages))

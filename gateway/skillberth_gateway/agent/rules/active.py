@@ -1,0 +1,69 @@
+"""Which skills are active at one model call, and what follows from that."""
+
+import posixpath
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from skillberth.catalog import Catalog, Entry, Viewer
+from skillberth_gateway.agent.rules.policy import ToolPolicy
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """Names of secrets, never values."""
+
+    bound: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    skills: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Active:
+    slash_folder: str | None = None
+    read_folders: tuple[str, ...] = ()
+    slash: Entry | None = None
+    read: tuple[Entry, ...] = ()
+    trusted: bool = True
+
+    @classmethod
+    def resolve(
+        cls, catalog: Catalog | None, viewer: Viewer, slash_folder: str | None, read_folders: Sequence[str]
+    ) -> Self:
+        """Looks each folder up anew. Pass None for a catalog that cannot be trusted."""
+        if catalog is None:
+            return cls(slash_folder, tuple(read_folders), trusted=False)
+        return cls(
+            slash_folder,
+            tuple(read_folders),
+            catalog.resolve(slash_folder, viewer) if slash_folder else None,
+            tuple(entry for folder in read_folders if (entry := catalog.resolve(folder, viewer))),
+        )
+
+    def policy(self, aliases: Mapping[str, Sequence[str]]) -> ToolPolicy:
+        folders = (self.slash_folder,) if self.slash_folder else self.read_folders
+        entries = ((self.slash,) if self.slash else ()) if self.slash_folder else self.read
+        if entries or not folders:
+            return ToolPolicy.of(entries, aliases)
+        if not self.trusted:
+            reason = "the skill catalog cannot be read just now. Try again in a moment."
+        elif self.slash_folder:
+            reason = "the skill was disabled, removed or replaced during this run."
+        else:
+            reason = (
+                "the skills in use were disabled, removed or replaced. "
+                "Read another skill's SKILL.md, or ask the user to clear the thread's skill context."
+            )
+        return ToolPolicy((), tuple(posixpath.basename(folder) for folder in folders), reason)
+
+    def binding(self, supplied: Container[str]) -> Binding:
+        sources = [self.slash] if self.slash else []
+        sources += [entry for entry in self.read if entry.secrets_autonomous]
+        declared = [secret for entry in sources for secret in entry.required_secrets]
+        return Binding(
+            bound=tuple(sorted({name for name, _ in declared if name in supplied})),
+            missing=tuple(
+                sorted({name for name, optional in declared if not (optional or name in supplied)})
+            ),
+            skills=tuple(sorted({entry.name for entry in sources if entry.required_secrets})),
+        )

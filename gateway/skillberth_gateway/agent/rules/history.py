@@ -1,0 +1,126 @@
+"""The view of a thread that the model gets. The stored messages are never changed."""
+
+import json
+from collections.abc import Sequence
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langchain_core.messages.utils import count_tokens_approximately
+
+from skillberth_gateway.agent.rules.text import clip, escape
+from skillberth_gateway.agent.state import Summary
+
+NOTICE = "skillberth_notice"  # in response_metadata of a reply that the model did not write
+REJECTED = "rejected"
+INTERRUPTED = "The run was interrupted before this call returned. It may or may not have taken effect."
+
+_EXCERPT = 4000
+
+
+def notice(text: str, kind: str) -> AIMessage:
+    return AIMessage(text, response_metadata={NOTICE: kind})
+
+
+def latest_question(messages: Sequence[AnyMessage]) -> int | None:
+    """Where the user's latest message is."""
+    return next((at for at in reversed(range(len(messages))) if isinstance(messages[at], HumanMessage)), None)
+
+
+def with_preface(message: AnyMessage, preface: str) -> AnyMessage:
+    """Goes inside the message, because some chat templates refuse two user messages in a row."""
+    if isinstance(message.content, str):
+        return message.model_copy(update={"content": f"{preface}\n\n{message.content}"})
+    return message.model_copy(update={"content": [{"type": "text", "text": preface}, *message.content]})
+
+
+def repaired(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """Without what would make a provider refuse every later turn: a tool call that a cancel or a crash
+    left without result, a result without call, an empty message, and content that it has refused before."""
+    view: list[AnyMessage] = []
+    awaited: dict[str | None, str | None] = {}
+
+    def close_calls() -> None:
+        view.extend(
+            ToolMessage(INTERRUPTED, tool_call_id=call_id, name=name, status="error")
+            for call_id, name in awaited.items()
+        )
+        awaited.clear()
+
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            if message.tool_call_id in awaited:
+                del awaited[message.tool_call_id]
+                view.append(message)
+            continue
+        close_calls()
+        if isinstance(message, AIMessage):
+            awaited.update({call["id"]: call["name"] for call in message.tool_calls})
+            awaited.update({call["id"]: call["name"] for call in message.invalid_tool_calls})
+        if message.response_metadata.get(NOTICE) == REJECTED and view and isinstance(view[-1], HumanMessage):
+            view[-1] = _with_text(view[-1], clip(view[-1].text, _EXCERPT) or "(no text)")
+        blank = not (message.content.strip() if isinstance(message.content, str) else message.content)
+        view.append(_with_text(message, "(no text)") if blank and not awaited else message)
+    close_calls()
+    return view
+
+
+def start_of_rest(messages: Sequence[AnyMessage], summary: Summary | None) -> int:
+    """Where the messages begin that the summary does not cover. 0 if it is of no use."""
+    if summary is None:
+        return 0
+    return next((at for at, message in enumerate(messages) if message.id == summary["first_kept"]), 0)
+
+
+def condensed(messages: Sequence[AnyMessage], summary: Summary | None) -> list[AnyMessage]:
+    """The summary, the user's message that the rest belongs to, and the rest."""
+    start = start_of_rest(messages, summary)
+    if summary is None or start == 0:
+        return list(messages)
+    preface = f"<earlier_conversation>\n{escape(summary['text'])}\n</earlier_conversation>"
+    question = latest_question(messages[: start + 1])
+    opening = HumanMessage(preface) if question is None else with_preface(messages[question], preface)
+    return [opening, *messages[start + (question == start) :]]
+
+
+def cut_point(messages: Sequence[AnyMessage], keep_tokens: int) -> int:
+    """Where the newest messages begin that fit. A tool call stays with its results, even if they do not."""
+    cut, tokens = None, 0
+    for at in reversed(range(len(messages))):
+        tokens += size([messages[at]])
+        if cut is not None and tokens > keep_tokens:
+            break
+        if not isinstance(messages[at], ToolMessage):
+            cut = at
+    # A finished turn is summarised whole, or its question would have to stay.
+    later = range(cut or 0, len(messages))
+    return next((at for at in later if isinstance(messages[at], HumanMessage)), cut or 0)
+
+
+def with_short_results(messages: Sequence[AnyMessage], characters: int) -> list[AnyMessage]:
+    share = characters // max(sum(isinstance(message, ToolMessage) for message in messages), 1)
+    return [
+        _with_text(message, clip(message.text, share)) if isinstance(message, ToolMessage) else message
+        for message in messages
+    ]
+
+
+def transcript(messages: Sequence[AnyMessage], characters: int) -> str:
+    """As plain text, so that summarising needs no tool definitions. The longest messages give way first."""
+    lines = []
+    for message in messages:
+        calls = message.tool_calls if isinstance(message, AIMessage) else []
+        called = "".join(
+            f"\n{call['name']}({json.dumps(call['args'], ensure_ascii=False)})" for call in calls
+        )
+        lines.append(f"{message.type}: {message.text}{called}")
+    share = characters
+    while share > 200 and sum(min(len(line), share) for line in lines) > characters:
+        share = share * 3 // 4
+    return clip("\n\n".join(clip(line, share) for line in lines), characters)
+
+
+def size(messages: Sequence[AnyMessage]) -> int:
+    return count_tokens_approximately(messages)
+
+
+def _with_text(message: AnyMessage, text: str) -> AnyMessage:
+    return message.model_copy(update={"content": text})

@@ -1,0 +1,92 @@
+"""What the `allowed-tools` of the active skills let the agent call."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, Self
+
+from skillberth.catalog import Entry
+from skillberth_gateway.agent.rules import commands, paths
+
+ALWAYS_ALLOWED = frozenset({"read_file", "describe_skill", "tool_search", "review_skill_package"})
+
+ALIASES: Mapping[str, Sequence[str]] = {
+    "Agent": ["task"],
+    "Bash": ["bash"],
+    "Edit": ["str_replace"],
+    "Glob": ["glob"],
+    "Grep": ["grep"],
+    "LS": ["ls"],
+    "MultiEdit": ["str_replace"],
+    "Read": ["read_file"],
+    "Task": ["task"],
+    "Write": ["write_file"],
+}
+
+_PATH_TOOLS = frozenset({"write_file", "str_replace", "ls", "glob", "grep"})
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    tool: str
+    pattern: str | None = None  # on the command or the path
+
+    def names(self, tool: str) -> bool:
+        if self.tool.startswith("mcp__"):  # `mcp__docs` and `mcp__docs__*` grant a whole server
+            whole_server = self.tool.count("__") == 1
+            return fnmatchcase(tool, f"{self.tool}__*" if whole_server else self.tool)
+        return self.tool == tool
+
+
+def parse_grants(declared: Iterable[str], aliases: Mapping[str, Sequence[str]]) -> Iterable[Grant]:
+    for item in declared:
+        name, opened, rest = item.partition("(")
+        name, pattern = name.strip(), rest.strip().removesuffix(")").strip()
+        for tool in [*ALIASES.get(name, [name]), *aliases.get(name, ())]:
+            if not opened or pattern == "*":
+                yield Grant(tool)
+            elif tool == "bash" or tool in _PATH_TOOLS:  # a limit that cannot be checked grants nothing
+                yield Grant(tool, pattern)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolPolicy:
+    grants: tuple[Grant, ...] | None = None  # None: no limit
+    skills: tuple[str, ...] = ()  # those responsible
+    closed_because: str | None = None
+
+    @classmethod
+    def of(cls, active: Iterable[Entry], aliases: Mapping[str, Sequence[str]]) -> Self:
+        """The union of what they declare. A skill that declares nothing adds nothing."""
+        declaring = [entry for entry in active if entry.allowed_tools is not None]
+        if not declaring:
+            return cls()
+        declared = dict.fromkeys(item for entry in declaring for item in entry.allowed_tools or ())
+        return cls(tuple(parse_grants(declared, aliases)), tuple(entry.name for entry in declaring))
+
+    def offers(self, tool: str) -> bool:
+        return self.grants is None or tool in ALWAYS_ALLOWED or any(g.names(tool) for g in self.grants)
+
+    def patterns(self, tool: str) -> list[str]:
+        """What the tool is narrowed to. Empty if it is not."""
+        patterns = [grant.pattern for grant in self.grants or () if grant.names(tool)]
+        return [] if None in patterns else [pattern or "" for pattern in patterns]
+
+    def refusal(self, tool: str, arguments: Mapping[str, Any]) -> str | None:
+        """Why the call may not run, or None if it may."""
+        if self.offers(tool) and not self.patterns(tool):
+            return None
+        skills = ", ".join(self.skills)
+        if self.closed_because:
+            return f"{tool} is not available: {self.closed_because} Active: {skills}."
+        if not self.offers(tool):
+            return f"{tool} is not in the allowed-tools of the active skill {skills}."
+        patterns = self.patterns(tool)
+        limit = f"The active skill {skills} allows {tool} only for: {', '.join(patterns)}."
+        if tool != "bash":
+            path = paths.absolute(str(arguments.get("path", ".")))
+            return None if any(fnmatchcase(path, paths.absolute(each)) for each in patterns) else limit
+        words = commands.plain_words(str(arguments.get("command", "")))
+        if words is None:
+            return f"{limit} Send one plain command, without shell operators, substitutions or comments."
+        return None if any(commands.covers(pattern, words) for pattern in patterns) else limit

@@ -1,0 +1,114 @@
+"""The working state of one run. It lives in memory only, so no caller and no checkpoint can supply it."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from langchain.chat_models import BaseChatModel
+
+from skillberth import audit
+from skillberth.catalog import Viewer
+from skillberth.client import Sandbox
+from skillberth.models import ModelError
+from skillberth_gateway.agent.context import RunContext
+from skillberth_gateway.agent.ports import SkillLibrary
+from skillberth_gateway.agent.rules.active import Active, Binding
+from skillberth_gateway.agent.rules.policy import ToolPolicy
+from skillberth_gateway.agent.sandboxes import ThreadSandboxes
+from skillberth_gateway.agent.settings import AgentSettings, Settings
+
+if TYPE_CHECKING:
+    from skillberth_gateway.agent.tools.base import Tool
+
+PARALLEL_SUBAGENTS = 3
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Agent:
+    """What all runs of one named agent share."""
+
+    name: str
+    settings: AgentSettings
+    install: Settings
+    model: BaseChatModel | ModelError
+    library: SkillLibrary
+    sandboxes: ThreadSandboxes
+    tools: "Mapping[str, Tool]"
+
+
+@dataclass(slots=True, repr=False)
+class Step:
+    """The decision of one model call, which also governs the tool calls that it makes."""
+
+    active: Active
+    policy: ToolPolicy = field(default_factory=lambda: ToolPolicy(()))
+    binding: Binding = field(default_factory=Binding)
+    tools: "Mapping[str, Tool]" = field(default_factory=dict)
+    malformed_calls: set[str] = field(default_factory=set)
+
+
+class Run:
+    def __init__(self, agent: Agent, context: RunContext, question: str | None) -> None:
+        self.agent = agent
+        self.context = context
+        self.question = question  # the id of the user's message
+        self.steps = 0
+        self.step: Step | None = None
+        self.prompt: str | None = None  # kept for the whole run, whatever the catalog does
+        self.slash_folder: str | None = None
+        self.slash_text = ""
+        self.journalled = Binding()
+        self.subagents = 0
+        self.subagent_slots = asyncio.Semaphore(PARALLEL_SUBAGENTS)
+        # Tool calls of one step run side by side, and an edit is a read followed by a write.
+        self.editing: asyncio.Lock = context.parent.editing if context.parent else asyncio.Lock()
+        self._sandbox: Sandbox | None = None
+        self._sandbox_checked = False
+        self._acquiring = asyncio.Lock()
+
+    def viewer(self) -> Viewer:
+        allowed, narrowed = self.agent.settings.skills, self.context.skills
+        if narrowed is not None:
+            allowed = narrowed if allowed is None else allowed & narrowed
+        return self.agent.library.viewer(self.context.user, self.agent.settings.profile, allowed)
+
+    async def sandbox(self) -> Sandbox:
+        if self.context.parent:
+            return await self.context.parent.sandbox()
+        async with self._acquiring:
+            if self._sandbox is None or not self._sandbox_checked:
+                self._sandbox = await self.agent.sandboxes.acquire(
+                    self.context.user, self.context.thread, self.agent.settings
+                )
+                self._sandbox_checked = True
+            return self._sandbox
+
+    def recheck_sandbox(self) -> None:
+        """After a failed call: the session may have ended, and acquiring it again is harmless."""
+        (self.context.parent or self)._sandbox_checked = False
+
+    def take_notice(self) -> str | None:
+        """Why the sandbox was restarted, once. A subagent leaves that for its parent."""
+        return self._sandbox.take_notice() if self._sandbox else None
+
+    def audit(self, action: audit.Action, **details: Any) -> None:
+        """The session is named once the run has used its sandbox. Before that, user and thread identify it."""
+        sandbox = (self.context.parent or self)._sandbox
+        audit.emit(
+            action,
+            user=self.context.user,
+            session=sandbox.session if sandbox else None,
+            run=self.context.run_id,
+            thread=self.context.thread,
+            agent=self.agent.name,
+            subagent=self.context.parent is not None,
+            **details,
+        )
+
+
+def current(context: RunContext) -> tuple[Run, Step]:
+    """For middlewares and tools, which run only after a step has begun."""
+    assert context.run is not None
+    assert context.run.step is not None
+    return context.run, context.run.step

@@ -1,0 +1,138 @@
+"""What a tool is, and the one place where tools are run."""
+
+import asyncio
+import inspect
+import logging
+import traceback
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.tools import BaseTool
+from langgraph.types import Command
+from pydantic import PrivateAttr, ValidationError, create_model
+
+from skillberth.client import ProvisionerError
+from skillberth.errors import SkillberthError
+from skillberth_gateway.agent.rules.text import clip
+from skillberth_gateway.agent.run import Run
+
+OUTPUT_LIMIT = 20_000
+
+_MASKED_INLINE = 100_000  # longer text is masked in a thread, so that other runs go on
+
+_log = logging.getLogger(__name__)
+
+
+class ToolError(SkillberthError):
+    """The model reads the message and can try something else."""
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Result:
+    text: str
+    failed: bool = False
+    update: Mapping[str, Any] = field(default_factory=dict)  # of the thread's state
+    artifact: Any = None  # stored with the message and not shown to the model
+    marks: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    call: Callable[[Run, Mapping[str, Any]], Awaitable[str | Result]]
+    limit: int = OUTPUT_LIMIT
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return {"type": "function", "function": function}
+
+
+def tool(limit: int = OUTPUT_LIMIT) -> Callable[[Callable[..., Awaitable[str | Result]]], Tool]:
+    """Makes a Tool of a function that takes the Run first. The model reads its docstring."""
+
+    def define(function: Callable[..., Awaitable[str | Result]]) -> Tool:
+        _, *parameters = inspect.signature(function).parameters.values()
+        fields: dict[str, Any] = {
+            each.name: (each.annotation, ... if each.default is each.empty else each.default)
+            for each in parameters
+        }
+        model = create_model(function.__name__, **fields)
+
+        async def call(run: Run, arguments: Mapping[str, Any]) -> str | Result:
+            try:
+                # Models often send null for what they mean to leave out.
+                checked = model.model_validate({k: v for k, v in arguments.items() if v is not None})
+            except ValidationError as error:
+                problems = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+                raise ToolError(f"Invalid arguments. {'; '.join(problems)}") from None
+            return await function(run, **dict(checked))
+
+        schema = model.model_json_schema()
+        for titled in (schema, *schema["properties"].values()):
+            titled.pop("title", None)
+        return Tool(function.__name__, " ".join((function.__doc__ or "").split()), schema, call, limit)
+
+    return define
+
+
+class MaskedCall(BaseTool):
+    """One call of a Tool, as LangChain sees it.
+
+    Callbacks and traces get a tool's output and exceptions before any middleware does, so both are
+    masked in here. The run is no argument, which keeps it out of them as well.
+    """
+
+    _tool: Tool = PrivateAttr()
+    _working: Run = PrivateAttr()
+    _call: ToolCall = PrivateAttr()
+
+    @classmethod
+    def of(cls, tool: Tool, run: Run, call: ToolCall) -> Self:
+        made = cls(name=tool.name, description=tool.description, args_schema={"type": "object"})
+        made._tool, made._working, made._call = tool, run, call
+        return made
+
+    def _run(self, *_: Any, **__: Any) -> Any:
+        raise NotImplementedError("The agent is asynchronous: use ainvoke or astream.")
+
+    async def _arun(self, /, *_: Any, **__: Any) -> ToolMessage | Command[Any]:
+        result, secrets = await self._result(), self._working.context.secrets
+        if len(result.text) > _MASKED_INLINE:
+            text = await asyncio.to_thread(secrets.mask, result.text)
+        else:
+            text = secrets.mask(result.text)
+        # Half a surrogate pair can be neither stored nor sent.
+        text = clip(text, self._tool.limit).encode(errors="replace").decode()
+        if notice := self._working.take_notice():
+            text = f"Note: {secrets.mask(notice)}\n\n{text}"
+        message = ToolMessage(
+            text if text.strip() else "(no output)",
+            tool_call_id=self._call["id"],
+            name=self.name,
+            status="error" if result.failed else "success",
+            artifact=secrets.mask_json(result.artifact),
+            additional_kwargs=secrets.mask_json(dict(result.marks)),
+        )
+        if not result.update:
+            return message
+        update = {key: secrets.mask_json(value) for key, value in result.update.items()}
+        return Command(update={**update, "messages": [message]})
+
+    async def _result(self) -> Result:
+        run = self._working
+        try:
+            result = await self._tool.call(run, self._call["args"])
+        except SkillberthError as error:
+            if isinstance(error, ProvisionerError):
+                run.recheck_sandbox()
+            return Result(f"Error: {error}", failed=True)
+        except Exception as error:
+            trace = run.context.mask("".join(traceback.format_exception(error)))
+            _log.error("The tool %s failed", self.name, extra={"run": run.context.run_id, "error": trace})
+            return Result(f"Error: {self.name} failed unexpectedly; the gateway's log says why.", failed=True)
+        return Result(result) if isinstance(result, str) else result

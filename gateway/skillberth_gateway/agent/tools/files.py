@@ -1,0 +1,155 @@
+"""The tools for files in the sandbox."""
+
+import asyncio
+import posixpath
+import time
+from contextlib import aclosing
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from skillberth.audit import Action
+from skillberth.client import Sandbox
+from skillberth.logs import timestamp
+from skillberth_gateway.agent.rules import paths
+from skillberth_gateway.agent.run import Run
+from skillberth_gateway.agent.state import ActiveSkill
+from skillberth_gateway.agent.tools.base import Result, ToolError, tool
+
+PAGE = 50_000
+LARGEST_EDIT = 8 * 2**20
+MOST_MATCHES = 200
+
+_CUT_LINE = 1900  # a little before the sandbox cuts a line that `grep` found
+
+Line = Annotated[int, Field(ge=1)]
+
+
+@tool(limit=PAGE + 1000)
+async def read_file(run: Run, path: str, start_line: Line = 1, end_line: Line | None = None) -> Result:
+    """Reads a text file, or the lines from `start_line` to `end_line`, counted from 1.
+    Reading a skill's SKILL.md starts using that skill."""
+    path = paths.absolute(path)
+    text = await (await run.sandbox()).read_text(path, start_line=start_line - 1 or None, end_line=end_line)
+    if len(text) > PAGE:
+        text = _first_page(await asyncio.to_thread(run.context.mask, text), start_line)
+    return Result(text, update=_activation(run, path))
+
+
+def _first_page(text: str, start_line: int) -> str:
+    if len(text) <= PAGE:
+        return text
+    page, whole_line, _ = text[:PAGE].rpartition("\n")
+    if not whole_line:
+        return f"{text[:PAGE]}\n[line {start_line} goes on; read the rest of it with bash]"
+    next_line = start_line + page.count("\n") + 1
+    return f"{page}\n[the file goes on; read it again with start_line={next_line}]"
+
+
+def _activation(run: Run, path: str) -> dict[str, Any]:
+    folder, library = paths.skill_folder(path), run.agent.library
+    if folder is None:
+        return {}
+    entry = library.catalog.resolve(folder, run.viewer())
+    # A SKILL.md further down is data. An outdated catalog cannot tell, so the read is recorded then.
+    if entry is None and library.trusted:
+        return {}
+    skill = ActiveSkill(
+        name=entry.name if entry else posixpath.basename(folder),
+        path=f"{folder}/SKILL.md",
+        description=entry.description[:500] if entry else "",
+        loaded_at=timestamp(time.time()),
+    )
+    digest = entry.digest if entry else None
+    run.audit(Action.SKILL_ACTIVATED, skill=skill["name"], path=folder, digest=digest, by="read")
+    return {"skill_context": [skill]}
+
+
+@tool()
+async def write_file(run: Run, path: str, content: str, append: bool = False) -> str:
+    """Writes a text file, and makes its folders."""
+    path = paths.absolute(path)
+    async with run.editing:
+        await (await run.sandbox()).write_text(path, content, append=append)
+    return f"Wrote {path}."
+
+
+@tool()
+async def str_replace(
+    run: Run, path: str, old_str: Annotated[str, Field(min_length=1)], new_str: str, replace_all: bool = False
+) -> str:
+    """Replaces exact text in a file. `old_str` must occur once, unless `replace_all` is set."""
+    path, old, new = paths.absolute(path), old_str.encode(errors="replace"), new_str.encode(errors="replace")
+    async with run.editing:
+        sandbox = await run.sandbox()
+        # As bytes, so that what is not UTF-8 and the rest of the file stay as they are.
+        data = await download(sandbox, path, LARGEST_EDIT)
+        if old not in data and b"\r\n" in data:
+            old, new = (part.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for part in (old, new))
+        count = data.count(old)
+        if count == 0:
+            raise ToolError(f"old_str is not in {path}. Read the file and copy the text exactly.")
+        if count > 1 and not replace_all:
+            raise ToolError(f"old_str occurs {count} times in {path}. Give more of it, or set replace_all.")
+        await sandbox.upload(path, data.replace(old, new))
+    return f"Replaced {count} in {path}."
+
+
+@tool()
+async def ls(run: Run, path: str = ".") -> str:
+    """Lists a folder, with sizes in bytes."""
+    files = await (await run.sandbox()).list_dir(paths.absolute(path), hidden=True)
+    lines = [f"{file.name}/" if file.is_directory else f"{file.name}\t{file.size}" for file in files]
+    return "\n".join(sorted(lines)) or "The folder is empty."
+
+
+@tool()
+async def glob(run: Run, pattern: str, path: str = ".") -> str:
+    """Finds files below a folder by a pattern such as `**/*.py`."""
+    return "\n".join(await (await run.sandbox()).glob(paths.absolute(path), pattern)) or "No file matches."
+
+
+@tool()
+async def grep(
+    run: Run, pattern: str, path: str = ".", ignore_case: bool = False, literal: bool = False
+) -> str:
+    """Finds lines that match a regular expression, in a file or below a folder."""
+    found = await (await run.sandbox()).grep(
+        paths.absolute(path), pattern, ignore_case=ignore_case, literal=literal, limit=MOST_MATCHES
+    )
+    lines = [
+        f"{match.file}:{match.line_number}:{_whole_or_masked(run, match.line)}" for match in found.matches
+    ]
+    if found.truncated:
+        lines.append("[there may be more; narrow the search]")
+    return "\n".join(lines) or "No line matches."
+
+
+def _whole_or_masked(run: Run, line: str) -> str:
+    return line if len(line) < _CUT_LINE else f"{run.context.secrets.mask_start(line[:_CUT_LINE])}[...]"
+
+
+@tool()
+async def present_files(
+    run: Run, filepaths: Annotated[list[str], Field(min_length=1, max_length=100)]
+) -> Result:
+    """Offers finished files to the user. They must be in /mnt/user-data/outputs."""
+    wanted = [paths.absolute(path) for path in filepaths]
+    for path in wanted:
+        if not path.startswith(f"{paths.OUTPUTS}/"):
+            raise ToolError(f"{path} is not in {paths.OUTPUTS}. Copy it there first.")
+    sandbox = await run.sandbox()
+    for path in wanted:
+        async with aclosing(sandbox.download(path)) as chunks:
+            await anext(chunks, None)  # raises if the user could not download it either
+    return Result(f"Presented: {', '.join(wanted)}", update={"artifacts": wanted})
+
+
+async def download(sandbox: Sandbox, path: str, limit: int) -> bytes:
+    data = bytearray()
+    async with aclosing(sandbox.download(path)) as chunks:
+        async for chunk in chunks:
+            data += chunk
+            if len(data) > limit:
+                raise ToolError(f"{path} is over {limit >> 20} MiB, which is more than this tool takes.")
+    return bytes(data)

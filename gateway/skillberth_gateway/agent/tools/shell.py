@@ -1,0 +1,85 @@
+"""`bash`."""
+
+import shlex
+from contextlib import aclosing
+from typing import Annotated
+
+from pydantic import Field
+
+from skillberth.client import CommandResult
+from skillberth.masking import StreamMasker
+from skillberth_gateway.agent.rules import paths
+from skillberth_gateway.agent.run import Run, current
+from skillberth_gateway.agent.tools.base import OUTPUT_LIMIT, Result, tool
+
+DEFAULT_SECONDS = 600
+MOST_OUTPUT = 64 * 2**20
+
+_KEPT = OUTPUT_LIMIT // 2  # bytes at each end of a stream
+
+
+class _Capture:
+    """The two ends of a stream. It is masked as it arrives, so no cut can fall inside a secret."""
+
+    def __init__(self, masker: StreamMasker) -> None:
+        self._masker = masker
+        self._kept = bytearray()
+        self._dropped = 0
+
+    def add(self, text: str) -> None:
+        self._keep(self._masker.feed(text.encode(errors="replace")))
+
+    def finish(self) -> str:
+        self._keep(self._masker.flush())
+        gap = f"\n[... {self._dropped:,} bytes left out ...]\n".encode() if self._dropped else b""
+        return (self._kept[:_KEPT] + gap + self._kept[_KEPT:]).decode(errors="replace")
+
+    def _keep(self, data: bytes) -> None:
+        self._kept += data
+        if (excess := len(self._kept) - 2 * _KEPT) > 0:
+            del self._kept[_KEPT : _KEPT + excess]
+            self._dropped += excess
+
+
+@tool(limit=2 * OUTPUT_LIMIT + 1000)
+async def bash(
+    run: Run, command: str, cwd: str = "", timeout: Annotated[int, Field(ge=1, le=3600)] = DEFAULT_SECONDS
+) -> Result:
+    """Runs a shell command in the sandbox. Each call is a new shell, started in `cwd` or else in the
+    working folder. `timeout` is in seconds. The middle of a long output is left out."""
+    _, step = current(run.context)
+    secrets = run.context.secrets
+    if cwd:
+        command = f"cd {shlex.quote(paths.absolute(cwd))} || exit\n{command}"
+    captures = {name: _Capture(secrets.stream_masker()) for name in ("stdout", "stderr")}
+    sandbox, total, ended = await run.sandbox(), 0, None
+    environment = secrets.reveal(step.binding.bound)
+    events = sandbox.stream(command, env=environment, timeout=timeout, run_id=run.context.run_id)
+    async with aclosing(events):
+        async for event in events:
+            if isinstance(event, CommandResult):
+                ended = event
+                break
+            captures[event.stream].add(event.text)
+            total += len(event.text)
+            if total > MOST_OUTPUT:
+                break
+    stdout, stderr = captures["stdout"].finish(), captures["stderr"].finish()
+    problem = _problem(ended, timeout)
+    parts = [
+        ended and ended.notice and f"Note: {ended.notice}",
+        stdout,
+        stderr and f"[stderr]\n{stderr}",
+        problem,
+    ]
+    return Result("\n".join(part.removesuffix("\n") for part in parts if part), failed=bool(problem))
+
+
+def _problem(ended: CommandResult | None, timeout: int) -> str:
+    if ended is None:
+        return f"[stopped after {MOST_OUTPUT >> 20} MiB of output; send output of this size to a file]"
+    if ended.status == "timed_out":
+        return f"[stopped after {timeout} s; raise `timeout`, or run it in the background]"
+    if ended.status != "completed":
+        return f"[{ended.status}]"
+    return f"[exit code {ended.exit_code}]" if ended.exit_code else ""

@@ -1,0 +1,39 @@
+"""`task`."""
+
+from typing import Annotated, Any
+
+from langchain_core.messages import HumanMessage
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.graph.state import CompiledStateGraph
+from pydantic import Field
+
+from skillberth_gateway.agent.context import RunContext
+from skillberth_gateway.agent.run import Run
+from skillberth_gateway.agent.tools.base import Result, Tool, ToolError, tool
+
+SUBAGENTS_PER_RUN = 20
+
+
+def task_tool(subagent: CompiledStateGraph[Any, RunContext, Any, Any]) -> Tool:
+    @tool()
+    async def task(
+        run: Run, prompt: Annotated[str, Field(min_length=1)], skills: list[str] | None = None
+    ) -> Result:
+        """Hands a self-contained task to a subagent and returns its answer. It shares your sandbox, but
+        sees nothing of this conversation and has no secrets. `skills` limits it to the skills named."""
+        if run.subagents >= SUBAGENTS_PER_RUN:
+            raise ToolError(f"A run may start {SUBAGENTS_PER_RUN} subagents. Do the rest yourself.")
+        run.subagents += 1
+        context = run.context.for_subagent(skills)
+        async with run.subagent_slots:
+            state = await subagent.ainvoke(
+                {"messages": [HumanMessage(prompt)]}, {"tags": [TAG_NOSTREAM]}, context=context
+            )
+        update = {"artifacts": state["artifacts"]} if state.get("artifacts") else {}
+        if context.failure:
+            return Result(
+                f"Error: the subagent did not finish. {context.failure}", failed=True, update=update
+            )
+        return Result(state["messages"][-1].text, update=update)
+
+    return task

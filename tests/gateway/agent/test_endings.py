@@ -1,0 +1,143 @@
+import asyncio
+
+import pytest
+
+from skillberth_gateway.agent import RunContext
+from tests.support.model_server import Reply, call, calls, fail, say
+
+CONFIG = {"configurable": {"thread_id": "t1"}}
+
+
+def summariser(world, *summaries):
+    """Answers the requests that hold a transcript. Its key is longer than a turn's, so it wins."""
+    return world.model.script("human: " + "chatter " * 5, *summaries)
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (fail(500), "The model failed."),
+        (fail(401, "Incorrect API key provided: sk-ab"), "model.secretName"),
+        (fail(404), "does not know the model"),
+        (fail(429), "rate limit"),
+        (fail(400), "refused the request"),
+        (say(""), "empty answer"),
+    ],
+)
+async def test_a_model_failure_ends_in_a_clear_message_and_the_thread_goes_on(world, step, message):
+    turn = await world.chat("hello", step)
+    assert message in turn.answer
+    assert "sk-ab" not in turn.answer
+    assert turn.context.failure == turn.answer
+    again = await world.chat("again", say("Here I am."))
+    assert (again.answer, again.context.failure) == ("Here I am.", None)
+
+
+async def test_a_passing_model_failure_is_retried(world):
+    assert (await world.chat("hello", fail(503, retry=True), say("Hello."))).answer == "Hello."
+
+
+async def test_a_stream_that_breaks_off_ends_in_a_message_that_is_streamed_too(world):
+    world.model.script("broken stream", say("Half an answer", cut=True))
+    context = RunContext(user="alice", thread="t1")
+    events = world.runtime.graph().astream(
+        {"messages": [("user", "broken stream")]}, CONFIG, context=context, stream_mode="messages"
+    )
+    assert [message.text async for message, _ in events] == ["Half", context.failure]
+
+
+async def test_without_a_model_a_run_says_how_to_set_one(world):
+    world.configure(model={})
+    assert "model.name" in (await world.chat("hello")).answer
+
+
+async def test_the_step_limit_ends_the_run_and_the_next_message_goes_on(world):
+    world.configure(agents={"lead_agent": {"maxSteps": 2}})
+    turn = await world.chat("loop", *[call("ls")] * 5)
+    assert len(turn.requests) == 2
+    assert "limit of 2 steps" in turn.context.failure
+    assert (await world.chat("go on", call("ls"), say("Done."))).answer == "Done."
+
+
+async def test_a_failed_subagent_is_a_tool_error_and_the_run_goes_on(world):
+    world.model.script("doomed errand", fail(500))
+    turn = await world.chat("go", call("task", prompt="doomed errand"), say("I did it myself."))
+    assert "the subagent did not finish" in turn.outputs[0]
+    assert (turn.answer, turn.context.failure) == ("I did it myself.", None)
+
+
+async def test_calls_that_cannot_run_are_explained_and_the_model_tries_again(world):
+    broken = calls(Reply(tool_calls=[("bash", "{command: date")]), call("bash"), call("teleport"))
+    turn = await world.chat("go", broken, Reply(tool_calls=[("bash", "not json")]), say("Sorry."))
+    assert sorted(output[:29] for output in turn.outputs) == [
+        "Error: Invalid arguments. com",
+        "Error: The arguments were not",
+        "Error: The arguments were not",
+        "Error: There is no such tool.",
+    ]
+    assert turn.answer == "Sorry."
+
+
+async def test_a_thread_goes_on_after_a_cancel_left_a_tool_call_without_result(world):
+    running = asyncio.create_task(world.chat("go", call("bash", command="touch started; exec sleep 60")))
+    async with asyncio.timeout(20):
+        while not world.sandbox.local("/mnt/user-data/workspace/started").exists():
+            await asyncio.sleep(0.005)
+    running.cancel()
+    await asyncio.wait([running])
+    assert (await world.runtime.graph().aget_state(CONFIG)).values["messages"][-1].tool_calls
+    turn = await world.chat("never mind", say("Fine."))
+    assert turn.answer == "Fine."
+    assert "interrupted" in turn.requests[0].tool_results[0]
+    assert len(world.sandbox.commands) == 1
+
+
+async def test_a_message_that_is_too_large_for_the_model_does_not_block_later_turns(world):
+    def small_window(request):
+        too_long = len(request.text) > 20_000
+        return fail(400, "context_length_exceeded") if too_long else say("That fits.")
+
+    turn = await world.chat("word " * 10_000, *[small_window] * 5)
+    assert "upload it as a file" in turn.answer
+    assert (await world.chat("shorter", small_window)).answer == "That fits."
+
+
+async def test_a_long_thread_is_summarised_for_the_model_and_stays_whole_for_its_reader(world):
+    world.configure(agents={"lead_agent": {"summarizeAt": 600}})
+    world.skill("tides", "Consult the moon.")
+    summaries = summariser(world, "They chatted about <boats>.")
+    await world.chat("chatter " * 100, say("Quite so. " * 60))
+    steps = call("bash", command="printf '%1500s' x"), call("ls"), say("Done.")
+    turn = await world.chat("/tides for Brest", *steps)
+    [asked] = summaries.requests
+    assert "moon" not in asked.text
+    for request in turn.requests[1:]:
+        assert "chatter" not in request.text
+        assert "They chatted about &lt;boats&gt;." in request.user
+        assert "Consult the moon." in request.user
+        assert "/tides for Brest" in request.user
+    assert turn.answer == "Done."
+    assert turn.state["messages"][0].text.startswith("chatter")
+
+
+async def test_an_overflow_is_answered_with_a_summary_that_is_not_streamed(world):
+    summariser(world, "They chatted.")
+    await world.chat("chatter " * 400, say("Quite so."))
+    script = world.model.script("overflowing", fail(400, "exceeds the available context size"), say("Done."))
+    events = world.runtime.graph().astream(
+        {"messages": [("user", "overflowing")]},
+        CONFIG,
+        context=RunContext(user="alice", thread="t1"),
+        stream_mode="messages",
+    )
+    assert "".join([message.text async for message, _ in events]) == "Done."
+    assert "They chatted." in script.requests[1].text
+    assert "chatter" not in (await world.chat("and later")).requests[0].text
+
+
+async def test_a_summary_that_fails_does_not_fail_the_turn(world):
+    world.configure(agents={"lead_agent": {"summarizeAt": 500}})
+    summaries = summariser(world, fail(500))
+    await world.chat("chatter " * 400, say("Quite so."))
+    assert (await world.chat("more", say("Still here."))).answer == "Still here."
+    assert len(summaries.requests) == 1
