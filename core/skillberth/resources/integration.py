@@ -86,10 +86,8 @@ class PolicySpec(Model):
             except (re.error, OverflowError) as error:
                 return f"policy.denyArgs has {pattern!r}, which is no regular expression ({error})"
         for flag in self.deny_flags:
-            if not re.fullmatch(r"--?[^\s=-][^\s=]*", flag):
-                return (
-                    f"policy.denyFlags has {flag!r}; write one flag with its dashes and no value, like --jq"
-                )
+            if not re.fullmatch(r"--?[^\s=-]\S*", flag):
+                return f"policy.denyFlags has {flag!r}; write one flag with its dashes, like --jq"
         if not all(entry.split() for entry in (*self.allow, *self.deny)):
             return "policy.allow or policy.deny has a blank entry; remove it"
         return None
@@ -112,7 +110,7 @@ class IntegrationSpec(Model):
     image: str = Field(min_length=1)
     """The broker image with the CLI added."""
     version_args: list[Pattern] = Field(default=["--version"], max_length=8)
-    """Arguments that make the CLI print its version. The operator runs it once with them, to try the image."""
+    """Arguments that make the CLI print its version. The operator tries the image with them."""
     mode: Literal["broker", "init-container"] = "broker"
     """broker keeps credentials out of the sandbox. init-container puts the CLI and its token inside."""
     credentials: CredentialsSpec | None = None

@@ -1,0 +1,45 @@
+"""Usage: python -m skillberth_broker VERB ...
+
+serve                                       run the CLI for the sandbox, under its policy
+probe COMMAND [ARGUMENT ...]                run the CLI once, confined as for a call
+install-shims ROOT [NAME=COMMAND=PORT ...]  write ROOT/NAME/runtime/bin/COMMAND, which calls the broker
+install-runtime FOLDER COMMAND              copy the real CLI to FOLDER/bin/COMMAND
+"""
+
+import os
+import sys
+
+from skillberth.errors import SkillberthError
+
+
+def main(arguments: list[str]) -> None:
+    # Each verb imports only what it needs: two of them delay the start of a sandbox.
+    match arguments:
+        case ["serve"]:
+            from skillberth_broker.serve import serve
+
+            serve()
+        case ["probe", command, *rest]:
+            from skillberth_broker.probe import probe
+
+            probe(command, rest)
+        case ["install-shims", root, *shims] if all(shim.count("=") == 2 for shim in shims):
+            from skillberth_broker.install import install_shim
+
+            os.umask(0o022)
+            for name, command, port in (shim.split("=") for shim in shims):
+                install_shim(root, name, command, int(port))
+        case ["install-runtime", folder, command]:
+            from skillberth_broker.install import install_runtime
+
+            os.umask(0o022)
+            install_runtime(folder, command)
+        case _:
+            sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except SkillberthError as error:
+        sys.exit(str(error))

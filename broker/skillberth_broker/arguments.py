@@ -1,0 +1,85 @@
+"""Reads a command line without the CLI's grammar, so it yields every reading that a parser may have."""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+_LONGEST_CLUSTER = 64
+_LONGEST_PATH = 1024
+_MOST_SEPARATORS = 8
+_STREAMS = {"/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"}
+_PLAIN_WORD = re.compile(r"[+a-z-][a-z-]{0,23}|-[A-Z]|GET|POST|PUT|PATCH|DELETE")
+_SHORT_FLAGS = re.compile(r"-([A-Za-z0-9]+)")
+
+
+def is_flag(argument: str) -> bool:
+    return argument.startswith("-") and argument.strip("-") != ""
+
+
+def long_name(argument: str) -> str:
+    """`--Dry_Run=x` and `-dry-run` both give `dry-run`."""
+    return argument.lstrip("-").partition("=")[0].replace("_", "-").lower()
+
+
+def short_letters(argument: str) -> str:
+    """The letters that may be flags in a cluster such as `-vq.name`."""
+    cluster = _SHORT_FLAGS.match(argument)
+    return cluster[1] if cluster else ""
+
+
+def values(argument: str) -> Iterator[str]:
+    """The argument, and what it may carry: after `=`, after `@`, or attached to a short flag."""
+    letters = short_letters(argument)
+    starts = {0, len(letters) + 1} if letters else {0}
+    starts.update(range(2, min(len(letters), _LONGEST_CLUSTER) + 1))
+    head = argument[:_LONGEST_PATH]
+    for count, separator in enumerate(re.finditer("[=@]", head)):
+        # Prose and JSON are content, even if they hold such a character.
+        if count == _MOST_SEPARATORS or re.search(r"""[\s"'{]""", head[: separator.start()]):
+            break
+        starts.add(separator.end())
+    yield from (argument[start:] for start in sorted(starts) if start < len(argument))
+
+
+def leaves_folder(value: str, root_entries: Collection[str]) -> bool:
+    """Whether it names a file outside the working folder. `/repos/x` passes where there is no `/repos`."""
+    if value in _STREAMS:
+        return False
+    if value.lower().startswith(("~/", "file:/")):
+        return True
+    if ".." in value.split("/") and not re.search(r"\s", value):
+        return True
+    first = posixpath.normpath(value).lstrip("/").partition("/")[0]
+    return (not first or first in root_entries) if value.startswith("/") else first == ".."
+
+
+def named_paths(arguments: Sequence[str]) -> list[str]:
+    """The relative paths that the arguments could name, normalised."""
+    found = (value for argument in arguments for value in values(argument))
+    paths = (posixpath.normpath(value) for value in found if _could_be_path(value))
+    return list(dict.fromkeys(paths))
+
+
+def summary(arguments: Sequence[str]) -> dict[str, object]:
+    """The command's words and the names of its flags. Other arguments may be messages or secrets."""
+    words = []
+    for argument in arguments[:3]:
+        if is_flag(argument) or not _PLAIN_WORD.fullmatch(argument):
+            break
+        words.append(argument)
+    names = (
+        argument.partition("=")[0] if argument[1] == "-" else argument[:2]
+        for argument in arguments
+        if is_flag(argument)
+    )
+    flags = list(dict.fromkeys(name for name in names if _PLAIN_WORD.fullmatch(name)))
+    return {"command": " ".join(words), "flags": flags[:16], "arguments": len(arguments)}
+
+
+def _could_be_path(value: str) -> bool:
+    return (
+        len(value) <= _LONGEST_PATH
+        and not value.startswith(("/", "-"))
+        and "\n" not in value
+        and ".." not in value.split("/")
+    )

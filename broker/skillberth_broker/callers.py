@@ -1,0 +1,156 @@
+"""The two kinds of caller: the shim, which streams, and a client of `POST /v1/exec`, which does not."""
+
+import socket
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from skillberth_broker.shim import shim
+
+EXEC_OUTPUT_LIMIT = 4 << 20
+
+_SILENCE_SECONDS = 30
+_MEASURES = struct.Struct("!qq")
+
+
+class CallerGoneError(Exception):
+    """It hung up, stalled or broke the protocol."""
+
+
+class Found(NamedTuple):
+    """What a path is in the sandbox; `kind` is one of the shim's IS_ constants."""
+
+    path: str
+    kind: bytes
+    size: int = 0
+    modified_ns: int = 0
+
+
+class Caller(ABC):
+    connection: socket.socket | None = None  # readable when `receive` has something
+
+    def allow_time(self, seconds: float) -> None:  # noqa: B027
+        """Says for how long the call may now be silent."""
+
+    def look_up(self, paths: Sequence[str]) -> list[Found]:
+        return []
+
+    def fetch(self, found: Found) -> Iterator[bytes]:
+        return iter(())
+
+    def receive(self) -> tuple[bytes, bytes]:
+        raise CallerGoneError
+
+    def started(self) -> None:  # noqa: B027
+        """The CLI runs."""
+
+    @abstractmethod
+    def next_input(self, *, first: bool) -> bytes | None:
+        """The next piece of stdin, or None if it will come through `receive`."""
+
+    @abstractmethod
+    def output(self, kind: bytes, data: bytes) -> None: ...
+
+    def notice(self, line: bytes) -> None:
+        self.output(shim.STDERR, line)
+
+    @abstractmethod
+    def return_file(self, path: str, mode: int, modified_ns: int, chunks: Iterable[bytes]) -> bool:
+        """False if this caller takes no files."""
+
+    def return_folder(self, path: str) -> None:  # noqa: B027
+        """A folder that the CLI made."""
+
+
+class ShimCaller(Caller):
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection: socket.socket = connection
+
+    def allow_time(self, seconds: float) -> None:
+        self.connection.settimeout(seconds + _SILENCE_SECONDS)
+        self.send(shim.PATIENCE, b"%d" % (seconds + 2 * _SILENCE_SECONDS))
+
+    def look_up(self, paths: Sequence[str]) -> list[Found]:
+        self.send(shim.LOOK_UP, b"\0".join(map(_encode, paths)))
+        reply, step = self._expect(shim.FOUND), 1 + _MEASURES.size
+        if len(reply) != step * len(paths):
+            raise CallerGoneError
+        rows = (reply[at : at + step] for at in range(0, len(reply), step))
+        return [
+            Found(path, row[:1], *_MEASURES.unpack(row[1:])) for path, row in zip(paths, rows, strict=True)
+        ]
+
+    def fetch(self, found: Found) -> Iterator[bytes]:
+        self.send(shim.FETCH, b"%d %s" % (found.size, _encode(found.path)))
+        left = found.size
+        while left > 0:
+            chunk = self._expect(shim.DATA)
+            left -= len(chunk)
+            if not chunk or left < 0:
+                raise CallerGoneError
+            yield chunk
+
+    def started(self) -> None:
+        self.send(shim.STARTED)
+
+    def next_input(self, *, first: bool) -> None:
+        self.send(shim.PEEK_INPUT if first else shim.READ_INPUT)
+
+    def output(self, kind: bytes, data: bytes) -> None:
+        if data:
+            self.send(kind, data)
+
+    def return_file(self, path: str, mode: int, modified_ns: int, chunks: Iterable[bytes]) -> bool:
+        self.send(shim.FILE, b"%d %d %s" % (mode, modified_ns, _encode(path)))
+        for chunk in chunks:
+            self.output(shim.DATA, chunk)
+        self.send(shim.DATA)
+        return True
+
+    def return_folder(self, path: str) -> None:
+        self.send(shim.FOLDER, _encode(path))
+
+    def send(self, kind: bytes, payload: bytes = b"") -> None:
+        try:
+            self.connection.sendall(shim.frame(kind, payload))
+        except OSError:
+            raise CallerGoneError from None
+
+    def receive(self) -> tuple[bytes, bytes]:
+        try:
+            return shim.read_frame(self.connection)
+        except OSError:
+            raise CallerGoneError from None
+
+    def _expect(self, kind: bytes) -> bytes:
+        received, payload = self.receive()
+        if received != kind:
+            raise CallerGoneError
+        return payload
+
+
+class BufferedCaller(Caller):
+    def __init__(self, stdin: bytes) -> None:
+        self._stdin = stdin
+        self.streams = {shim.STDOUT: bytearray(), shim.STDERR: bytearray()}
+        self.truncated = False
+
+    def next_input(self, *, first: bool) -> bytes:
+        data, self._stdin = self._stdin, b""
+        return data
+
+    def output(self, kind: bytes, data: bytes) -> None:
+        room = max(EXEC_OUTPUT_LIMIT - len(self.streams[kind]), 0)
+        self.streams[kind] += data[:room]
+        self.truncated |= len(data) > room
+
+    def notice(self, line: bytes) -> None:
+        self.streams[shim.STDERR] += line  # even past the limit
+
+    def return_file(self, path: str, mode: int, modified_ns: int, chunks: Iterable[bytes]) -> bool:
+        return False
+
+
+def _encode(path: str) -> bytes:
+    return path.encode("utf-8", "surrogateescape")

@@ -1,0 +1,104 @@
+"""The connection to the keeper: state comes down, status and audit events go up."""
+
+import json
+import logging
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from skillberth.protocol import BrokerEvent, BrokerState, BrokerStatus
+
+_BACKLOG = 2000
+_SEND_SECONDS = 10
+_FIRST_RETRY, _LONGEST_RETRY = 0.01, 0.25
+
+_log = logging.getLogger(__name__)
+
+
+class KeeperLink:
+    """Dials again whenever the keeper restarts, and keeps events meanwhile."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._lock = threading.RLock()
+        self._socket: socket.socket | None = None
+        self._events: deque[BrokerEvent] = deque()
+        self._status: BrokerStatus = {
+            "type": "status",
+            "serial": 0,
+            "ready": False,
+            "version": None,
+            "error": None,
+        }
+
+    @property
+    def congested(self) -> bool:
+        """If so, no call may start, because it could not be audited."""
+        return len(self._events) >= _BACKLOG
+
+    def report(self, error: str | None) -> None:
+        with self._lock:
+            self._status.update({"ready": error is None, "error": error})
+            self._send(self._status)
+
+    def audit(self, action: str, **details: Any) -> None:
+        with self._lock:
+            self._events.append({"type": "event", "action": action, "details": details})
+            self._send_events()
+
+    def run(self, take: Callable[[BrokerState], None]) -> NoReturn:
+        pause = _FIRST_RETRY
+        while True:
+            with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
+                connection.settimeout(_SEND_SECONDS)
+                connection.connect(self._path)
+                pause = _FIRST_RETRY
+                self._converse(connection, take)
+            time.sleep(pause)
+            pause = min(pause * 1.5, _LONGEST_RETRY)
+
+    def _converse(self, connection: socket.socket, take: Callable[[BrokerState], None]) -> None:
+        with self._lock:
+            self._socket = connection
+            self._send(self._status)
+            self._send_events()
+        try:
+            unfinished = b""
+            while chunk := _receive(connection):
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                for message in map(json.loads, lines):
+                    if message["type"] == "state":
+                        take(message)
+                        with self._lock:
+                            self._status["serial"] = message["serial"]
+                            self._send(self._status)
+        except ValueError:
+            _log.warning("the keeper sent a line that is not JSON")
+        finally:
+            with self._lock:
+                self._socket = None
+
+    def _send_events(self) -> None:
+        while self._events and self._send(self._events[0]):
+            self._events.popleft()
+
+    def _send(self, message: Mapping[str, Any]) -> bool:
+        if self._socket is None:
+            return False
+        try:
+            self._socket.sendall(json.dumps(message).encode() + b"\n")
+        except OSError:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)  # wakes the reader, which dials again
+            self._socket = None
+        return self._socket is not None
+
+
+def _receive(connection: socket.socket) -> bytes:
+    while True:
+        with suppress(TimeoutError):  # the timeout is for sending; the keeper may be silent for hours
+            return connection.recv(1 << 16)

@@ -1,0 +1,314 @@
+"""Stands in for a CLI in the sandbox, and holds the frames that it exchanges with the broker.
+
+It posts its arguments to PATH, each ended by NUL. After ACCEPTED, both sides send frames: a kind, a
+four-byte length and a payload. The broker leads and the shim answers; it is trusted with nothing.
+
+Every call pays for each import, and `os` or `socket` alone would take longer than the rest of the call.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import _socket
+import _stat
+import posix
+import select
+import sys
+
+PATH = "/v1/stream"
+ACCEPTED = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: skillberth\r\nConnection: upgrade\r\n\r\n"
+CHUNK = 1 << 16
+PEEK = 4096
+FORWARDED_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGTERM)
+
+# From the broker.
+PATIENCE = b"t"  # seconds of silence to put up with
+LOOK_UP = b"l"  # paths, separated by NUL; answered by FOUND
+FETCH = b"g"  # "size path"; answered by that much DATA
+STARTED = b"s"
+PEEK_INPUT = b"p"  # answered by DATA that stays in stdin
+READ_INPUT = b"r"  # consumes what was peeked; answered by the next DATA, which is empty at the end
+STDOUT, STDERR = b"1", b"2"
+FOLDER = b"m"  # path
+FILE = b"f"  # "mode mtime path"; DATA follows, ended by an empty one
+EXIT = b"x"  # code
+# From the shim.
+FOUND = b"F"  # for each path: an IS_ byte, then size and mtime in eight bytes each
+SIGNAL = b"S"
+# From both.
+DATA = b"d"
+
+IS_FILE, IS_FOLDER, IS_EMPTY_FOLDER, IS_LINK, IS_SPECIAL = b"f", b"d", b"e", b"l", b"s"
+IS_NEW, IS_NOTHING = b"n", b"-"  # it does not exist, but its folder does; not even that
+
+_LARGEST_FRAME = 4 << 20
+_CONNECT_SECONDS = 5  # covers a broker that is starting
+_FIRST_PATIENCE = 600
+
+
+def frame(kind: bytes, payload: bytes = b"") -> bytes:
+    return kind + len(payload).to_bytes(4, "big") + payload
+
+
+def read_frame(connection: _socket.socket) -> tuple[bytes, bytes]:
+    header = _read(connection, 5)
+    size = int.from_bytes(header[1:], "big")
+    if size > _LARGEST_FRAME:
+        raise ConnectionError("a frame is too large")
+    return header[:1], _read(connection, size)
+
+
+def _read(connection: _socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        chunk = connection.recv(size - len(data))
+        if not chunk:
+            raise ConnectionError("the connection was closed")
+        data += chunk
+    return data
+
+
+def main() -> None:
+    command, port, *arguments = sys.argv[1:]
+    _signal.signal(_signal.SIGPIPE, _signal.SIG_DFL)
+    if _signal.getsignal(_signal.SIGINT) != _signal.SIG_IGN:
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    while (
+        posix.open("/dev/null", posix.O_RDWR) <= 2
+    ):  # else the socket could take the place of a closed stream
+        pass
+    try:
+        code = _Call(command, _connect(int(port), arguments)).run()
+    except OSError as error:
+        code = 127
+        if error.filename:
+            _complain(command, error)
+        else:
+            advice = "If it has just restarted, try again; the session's status shows its state"
+            _write(2, f"{command}: no answer from its broker on port {port} ({error}). {advice}.\n".encode())
+    posix._exit(code)
+
+
+def _connect(port: int, arguments: list[str]) -> _socket.socket:
+    encoding = sys.getfilesystemencoding()
+    body = b"".join([argument.encode(encoding, "surrogateescape") + b"\0" for argument in arguments])
+    tries = _CONNECT_SECONDS * 20
+    while True:
+        connection = _socket.socket()
+        connection.settimeout(_FIRST_PATIENCE)
+        try:
+            connection.connect((b"127.0.0.1", port))  # text would load the IDNA codec
+            break
+        except ConnectionRefusedError:
+            connection.close()
+            tries -= 1
+            if not tries:
+                raise
+            select.select([], [], [], 0.05)
+    connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
+    request = b"POST %s HTTP/1.1\r\nContent-Length: %d\r\n\r\n%s" % (PATH.encode(), len(body), body)
+    connection.sendall(request, _socket.MSG_NOSIGNAL)
+    reply = _read(connection, len(ACCEPTED))
+    if reply != ACCEPTED:
+        raise ConnectionError(
+            "the arguments exceed 1 MiB" if b" 413 " in reply else "the reply is no broker's"
+        )
+    return connection
+
+
+class _Call:
+    def __init__(self, command: str, connection: _socket.socket) -> None:
+        self._command = command
+        self._connection = connection
+        self._input = _Input()
+        self._wanted = b""  # PEEK_INPUT or READ_INPUT, while the broker waits for stdin
+        self._signals: list[int] = []
+        self._sending = False
+        self._last_signal = 0
+        self._files_lost = False
+
+    def run(self) -> int:
+        while True:
+            self._offer_input()
+            kind, payload = read_frame(self._connection)
+            if kind == EXIT:
+                return self._exit_code(int(payload))
+            self._obey(kind, payload)
+
+    def _obey(self, kind: bytes, payload: bytes) -> None:
+        if kind in (STDOUT, STDERR):
+            _write(int(kind), payload)
+        elif kind == PATIENCE:
+            self._connection.settimeout(int(payload))
+        elif kind == LOOK_UP:
+            self._send(FOUND, b"".join([_describe(path) for path in payload.split(b"\0") if path]))
+        elif kind == FETCH:
+            size, path = payload.split(b" ", 1)
+            self._upload(path, int(size))
+        elif kind == STARTED:
+            for number in FORWARDED_SIGNALS:
+                if _signal.getsignal(number) != _signal.SIG_IGN:
+                    _signal.signal(number, self._forward_signal)
+        elif kind in (PEEK_INPUT, READ_INPUT):
+            self._input.consume_peeked()
+            self._wanted = kind
+        elif kind in (FOLDER, FILE):
+            self._wanted = b""
+            self._download(kind, payload)
+
+    def _offer_input(self) -> None:
+        if self._wanted:
+            sources = [0, self._connection.fileno()]
+            ready = select.select(sources, [], [], self._connection.gettimeout())[0]
+            if not ready:
+                raise TimeoutError("timed out")
+            if 0 in ready:
+                wanted, self._wanted = self._wanted, b""
+                self._send(DATA, self._input.peek() if wanted == PEEK_INPUT else self._input.read())
+
+    def _send(self, kind: bytes, payload: bytes) -> None:
+        self._sending = True
+        self._connection.sendall(frame(kind, payload), _socket.MSG_NOSIGNAL)
+        self._sending = False
+        if self._signals:
+            self._send(SIGNAL, bytes([self._signals.pop()]))
+
+    def _forward_signal(self, number: int, _: object) -> None:
+        _signal.signal(number, _signal.SIG_DFL)  # a second one ends the shim, and so the call
+        self._last_signal = number
+        if self._sending:
+            self._signals.append(number)
+        else:
+            self._send(SIGNAL, bytes([number]))
+
+    def _exit_code(self, code: int) -> int:
+        if self._last_signal and code == 128 + self._last_signal:
+            posix.kill(posix.getpid(), self._last_signal)  # a shell stops its loop only for a real signal
+        return code or int(self._files_lost)
+
+    def _upload(self, path: bytes, size: int) -> None:
+        file = posix.open(path, posix.O_RDONLY | posix.O_NOFOLLOW)
+        while size:
+            chunk = posix.read(file, min(size, CHUNK))
+            if not chunk:
+                raise OSError(0, "it shrank while it was being read", path)
+            self._send(DATA, chunk)
+            size -= len(chunk)
+        posix.close(file)
+
+    def _download(self, kind: bytes, payload: bytes) -> None:
+        mode, modified, path = payload.split(b" ", 2) if kind == FILE else (b"", b"", payload)
+        chunks = iter(lambda: read_frame(self._connection)[1] if kind == FILE else b"", b"")
+        partial = path[: path.rfind(b"/") + 1] + b".partial-" + posix.urandom(6).hex().encode()
+        try:
+            found = _describe(path)[:1]
+            if found == IS_LINK:
+                raise OSError(0, "it is, or lies behind, a symbolic link")
+            if kind == FOLDER:
+                if found not in (IS_FOLDER, IS_EMPTY_FOLDER):
+                    posix.mkdir(path)
+                return
+            file = posix.open(partial, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, int(mode) | 0o600)
+            try:
+                for chunk in chunks:
+                    _write(file, chunk)
+                posix.utime(file, ns=(int(modified), int(modified)))
+                posix.replace(partial, path)
+            except OSError:
+                posix.unlink(partial)
+                raise
+            finally:
+                posix.close(file)
+        except (ConnectionError, _socket.timeout):
+            raise
+        except OSError as error:
+            self._files_lost = True
+            _complain(self._command, OSError(0, f"not copied back: {error.strerror}", path))
+            for _ in chunks:
+                pass
+
+
+class _Input:
+    """Stdin, whose first piece is left in place until the CLI has really read it."""
+
+    def __init__(self) -> None:
+        self._peeked = 0
+
+    def peek(self) -> bytes:
+        try:
+            mode = posix.fstat(0).st_mode
+            if _stat.S_ISREG(mode):
+                data = posix.pread(0, PEEK, posix.lseek(0, 0, 1))
+            elif _stat.S_ISFIFO(mode):
+                data = _peek_pipe()
+            else:
+                return self.read()
+        except (OSError, ImportError, AttributeError):
+            return self.read()
+        self._peeked = len(data)
+        return data
+
+    def read(self) -> bytes:
+        try:
+            return posix.read(0, CHUNK)
+        except (IsADirectoryError, BlockingIOError):
+            return b""
+
+    def consume_peeked(self) -> None:
+        if self._peeked:
+            posix.read(0, self._peeked)
+            self._peeked = 0
+
+
+def _peek_pipe() -> bytes:
+    """Only tee(2) reads a pipe without draining it. `ctypes` itself takes too long to import."""
+    import _ctypes
+
+    tee = _ctypes.dlsym(_ctypes.dlopen(None), "tee")  # type: ignore
+    reader, writer = posix.pipe()
+    size = _ctypes.call_function(tee, (0, writer, PEEK, 0))
+    if size < 0:
+        raise OSError
+    return posix.read(reader, size) if size else b""
+
+
+def _describe(path: bytes) -> bytes:
+    kind, size, modified = IS_NOTHING, 0, 0
+    parts = path.split(b"/")
+    for depth in range(1, len(parts) + 1):
+        last = depth == len(parts)
+        try:
+            status = posix.lstat(b"/".join(parts[:depth]))
+        except OSError:
+            kind = IS_NEW if last else IS_NOTHING
+            break
+        if _stat.S_ISLNK(status.st_mode):
+            kind = IS_LINK
+            break
+        if last and _stat.S_ISDIR(status.st_mode):
+            kind = IS_EMPTY_FOLDER if _is_empty(path) else IS_FOLDER
+        elif last and _stat.S_ISREG(status.st_mode):
+            kind, size, modified = IS_FILE, status.st_size, status.st_mtime_ns
+        elif last:
+            kind = IS_SPECIAL
+    return kind + size.to_bytes(8, "big") + modified.to_bytes(8, "big", signed=True)
+
+
+def _is_empty(folder: bytes) -> bool:
+    try:
+        with posix.scandir(folder) as listing:
+            return next(listing, None) is None
+    except OSError:
+        return False
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[posix.write(descriptor, data) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
+        except OSError as error:
+            raise OSError(0, error.strerror, b"output") from None
+
+
+def _complain(command: str, error: OSError) -> None:
+    _write(2, b"%s: %s: %s\n" % (command.encode(), error.filename, str(error.strerror).encode()))

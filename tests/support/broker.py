@@ -1,0 +1,151 @@
+"""A real broker process and its shim, with the test in the keeper's place."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import yaml
+
+from skillberth.resources.integration import PolicySpec
+from skillberth_broker.install import install_shim
+
+ROOT = Path(__file__).parents[2]
+BINDING = {"uid": "u-1", "session": "s-1", "user": "alice", "thread": None}
+
+
+def example(name):
+    return yaml.safe_load((ROOT / f"examples/integrations/{name}.yaml").read_text())
+
+
+def lark_policy():
+    return yaml.safe_load((ROOT / "charts/skillberth/files/lark-policy.yaml").read_text())
+
+
+def policy(**fields):
+    spec = PolicySpec.model_validate(fields)
+    assert spec.problem() is None
+    wire = spec.to_json()
+    del wire["timeout"]
+    return {**wire, "timeoutSeconds": spec.timeout_seconds}
+
+
+def until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class BrokerRig:
+    def __init__(self, root, command, path="/usr/bin:/bin", env=None):
+        self.root, self.port = root, free_port()
+        self.cwd = root / "sandbox"
+        self.events, self.status = [], {}
+        self.shim = str(root / f"integrations/demo/runtime/bin/{command}")
+        self._connection, self._message = None, None
+        self._env = {
+            "PATH": path,
+            "TMPDIR": str(root / "tmp"),
+            "SKILLBERTH_RUN_DIR": str(root),
+            "SKILLBERTH_INTEGRATION": "demo",
+            "SKILLBERTH_COMMAND": command,
+            "SKILLBERTH_BROKER_PORT": str(self.port),
+            **(env or {}),
+        }
+        for name in ("sandbox", "tmp", "keeper", "private"):
+            (root / name).mkdir()
+        install_shim(str(root / "integrations"), "demo", command, self.port)
+        self.start_keeper()
+        self.start()
+
+    def start(self):
+        self.status = {}
+        with open(self.root / "log", "ab") as log:
+            command = [sys.executable, "-m", "skillberth_broker", "serve"]
+            self.process = subprocess.Popen(command, env=self._env, stdout=log, stderr=log)
+        until(lambda: self.status.get("ready") or self.status.get("error"))
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def close(self):
+        self.kill()
+        self.stop_keeper()
+
+    def start_keeper(self):
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(self.root / "keeper/keeper.sock"))
+        self._listener.listen()
+        self._thread = threading.Thread(target=self._keep, daemon=True)
+        self._thread.start()
+
+    def stop_keeper(self):
+        os.unlink(self.root / "keeper/keeper.sock")
+        self._listener.shutdown(socket.SHUT_RDWR)
+        if connection := self._connection:
+            connection.shutdown(socket.SHUT_RDWR)
+        self._thread.join(10)
+        self._listener.close()
+
+    def _keep(self):
+        while True:
+            try:
+                connection, _ = self._listener.accept()
+            except OSError:
+                return
+            self._connection = connection
+            self._push()
+            for message in map(json.loads, connection.makefile("rb")):
+                if message["type"] == "status":
+                    self.status = message
+                else:
+                    self.events.append({"action": message["action"], **message["details"]})
+            self._connection = None
+
+    def _push(self):
+        if self._message:
+            self._connection.sendall(json.dumps(self._message).encode() + b"\n")
+
+    def give(self, integration, binding=BINDING):
+        serial = (self._message or {}).get("serial", 0) + 1
+        self._message = {"type": "state", "serial": serial, "binding": binding, "integration": integration}
+        self._push()
+        until(lambda: self.status["serial"] == serial)
+
+    def run(self, *arguments, **options):
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        return subprocess.run(
+            [self.shim, *arguments], cwd=self.cwd, capture_output=True, timeout=60, **options
+        )
+
+    def spawn(self, *arguments):
+        pipe = subprocess.PIPE
+        return subprocess.Popen([self.shim, *arguments], cwd=self.cwd, stdin=pipe, stdout=pipe, stderr=pipe)
+
+    def shell(self, script):
+        env = {"PATH": f"{os.path.dirname(self.shim)}:/usr/bin:/bin"}
+        options = {"capture_output": True, "text": True, "timeout": 60, "stdin": subprocess.DEVNULL}
+        return subprocess.run(["/bin/sh", "-c", script], cwd=self.cwd, env=env, **options)
+
+    def peak_memory(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
+def state(rules, **fields):
+    """An IntegrationState."""
+    defaults = {"mode": "broker", "provider": "secret", "env": {}, "credentials": None, "refusal": None}
+    return {**defaults, "identity": {}, "policy": policy(**rules), **fields}
