@@ -46,7 +46,7 @@ async def update_crds(kube: Kube) -> None:
     for definition in crds.definitions():
         installed = await api.get(definition["metadata"]["name"])
         if not installed or crds.revision(installed) <= crds.revision(definition):
-            await api.apply(definition)
+            await api.apply(definition, manager="helm")  # else a later `helm install` meets conflicts
 
 
 async def stop_sandboxes(kube: Kube) -> None:

@@ -12,7 +12,6 @@ spec:
     kind: Integration
     plural: integrations
     singular: integration
-    shortNames: []
     categories:
     - skillberth
   versions:

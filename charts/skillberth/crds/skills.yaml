@@ -12,7 +12,6 @@ spec:
     kind: Skill
     plural: skills
     singular: skill
-    shortNames: []
     categories:
     - skillberth
   versions:

@@ -123,6 +123,7 @@ def _definition(resource: _Resource) -> Schema:
     columns = {**resource.columns, "Ready": f"{_READY}.status", "Reason": f"{_READY}.reason"}
     wide = {**resource.wide_columns, "Message": f"{_READY}.message"}
     names = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower()}
+    short_names = {"shortNames": list(resource.short_names)} if resource.short_names else {}
     return {
         "apiVersion": kinds.CRD.api_version,
         "kind": kinds.CRD.name,
@@ -130,7 +131,7 @@ def _definition(resource: _Resource) -> Schema:
         "spec": {
             "group": GROUP,
             "scope": "Namespaced",
-            "names": {**names, "shortNames": list(resource.short_names), "categories": ["skillberth"]},
+            "names": {**names, **short_names, "categories": ["skillberth"]},
             "versions": [
                 {
                     "name": VERSION,
