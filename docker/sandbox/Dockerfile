@@ -3,19 +3,19 @@ ARG BASE=python:3.12-slim-bookworm
 
 FROM ${BASE} AS sandbox
 ARG DEBIAN_FRONTEND=noninteractive
-# Debian's npm would bring a compiler and 400 packages as recommendations.
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
       bash ca-certificates curl file fontconfig fonts-dejavu-core fonts-wqy-microhei git jq \
       nodejs npm procps unzip zip \
  && rm -rf /var/lib/apt/lists/* /usr/share/doc /usr/share/man
-# One Python with `python` and `pip` on PATH, whatever the base calls them. Its system packages
-# being visible is what lets pip fall back to the user's home.
+# One Python with `python` and `pip` on PATH, whatever the base calls them. The official images ship
+# no bytecode, and with a read-only root every script would compile the standard library again.
 ENV PATH=/opt/python/bin:${PATH} LANG=C.UTF-8
 RUN --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \
  && python3 -m venv --system-site-packages /opt/python \
  && pip install --no-cache-dir --disable-pip-version-check pyyaml requests uv \
+ && python -c "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)" \
  && useradd --uid 1000 --user-group --no-create-home --home-dir /home/sandbox --shell /bin/bash sandbox
 USER 1000
 WORKDIR /tmp

@@ -1,9 +1,11 @@
 """A keeper and a runner as real processes, laid out as in a Pod but below one temporary folder."""
 
+import contextlib
 import http.client
 import json
 import os
 import shutil
+import signal
 import ssl
 import subprocess
 import sys
@@ -28,6 +30,17 @@ def until(condition, seconds=20):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.01)
     return result
+
+
+def descendants(pid):
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+    found = [pid]
+    for ancestor in found:
+        found += [child for child, parent in parents.items() if parent == ancestor]
+    return found[1:]
 
 
 def packed(files):
@@ -130,7 +143,12 @@ class KeeperPod:
             self.keeper.wait()
 
     def kill_runner(self):
-        if self.runner:
+        """Takes its descendants along, as the end of a container does."""
+        if self.runner and self.runner.poll() is None:
+            self.runner.send_signal(signal.SIGSTOP)
+            for pid in descendants(self.runner.pid):
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
             self.runner.kill()
             self.runner.wait()
 

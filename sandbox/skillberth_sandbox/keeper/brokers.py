@@ -21,7 +21,7 @@ _MAX_LINE = 1024 * 1024
 _MAX_TEXT = 1024
 _MAX_ITEMS = 64
 _MAX_DETAILS = 16 * 1024
-_ACTIONS = (Action.BROKER_ALLOWED, Action.BROKER_DENIED, "broker.ended")
+_ACTIONS = (Action.BROKER_ALLOWED, Action.BROKER_DENIED, Action.BROKER_ENDED)
 _ABSENT = BrokerReport(ready=False, version=None, error=None)
 
 

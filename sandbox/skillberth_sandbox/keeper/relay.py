@@ -137,18 +137,19 @@ class _Exchange:
     async def _pass_reply(self) -> web.StreamResponse:
         head = await self._channel.document(self._patience())
         status, kind, length = head.get("status"), head.get("type"), head.get("length")
-        sized = type(length) is int and length >= 0
         if type(status) is not int or status not in _STATUSES or kind not in _TYPES:
             raise RunnerLostError
-        if sized and length <= wire.MAX_FRAME:
+        if length is not None and (type(length) is not int or length < 0):
+            raise RunnerLostError
+        if length is not None and length <= wire.MAX_FRAME:
             body = b"".join([frame async for frame in self._body(length)])
             return web.Response(status=status, body=body, content_type=kind, headers=self._notice())
         response = self._response = web.StreamResponse(status=status, headers=self._notice())
         response.content_type = kind
-        response.content_length = length if sized else None
+        response.content_length = length
         try:
             await response.prepare(self._request)
-            async for frame in self._body(length if sized else None):
+            async for frame in self._body(length):
                 async with asyncio.timeout(STALL_SECONDS):
                     await response.write(frame)
                 await asyncio.sleep(0)  # neither side blocks when both are fast

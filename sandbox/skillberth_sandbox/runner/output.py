@@ -46,14 +46,16 @@ class Capped:
 
 def _after_cut(data: bytes, secrets: list[bytes]) -> bytes:
     """Drops what may be the rest of a secret, plain or encoded: a caller's masking would not know it."""
-    word = _FIRST_WORD.match(data)
+    data = _FIRST_WORD.sub(b"", data, count=1)
+    if any(data in secret for secret in secrets):
+        return b""
     rests = [
         len(secret) - start
         for secret in secrets
         for start in range(1, len(secret))
         if data.startswith(memoryview(secret)[start:])
     ]
-    return data[max([word.end() if word else 0, *rests]) :]
+    return data[max(rests, default=0) :]
 
 
 class Drain:

@@ -1,0 +1,78 @@
+"""The keeper as a broker meets it."""
+
+import json
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from skillberth import protocol
+from tests.support.keeper_pod import BINDING, integration, until
+
+pytestmark = pytest.mark.slow
+
+
+class Broker:
+    def __init__(self, pod, name):
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.settimeout(20)
+        self._socket.connect(f"{pod.root}/run/skillberth/brokers/{name}/keeper.sock")
+        self._lines = self._socket.makefile()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._lines.close()
+        self._socket.close()
+
+    def send(self, **message):
+        self._socket.sendall(json.dumps(message).encode() + b"\n")
+
+    def receive(self):
+        return json.loads(self._lines.readline() or "null")
+
+    def answer(self, serial):
+        self.send(type="status", serial=serial, ready=True, version="2.0", error=None)
+
+
+def test_a_state_is_acknowledged_once_the_broker_has_it_and_again_after_the_brokers_restart(own_pod):
+    pod = own_pod.start_keeper()
+    with Broker(pod, "gh") as broker, ThreadPoolExecutor() as pool:
+        broker.answer(0)
+        until(lambda: pod.report()["brokers"]["gh"]["ready"])
+        reply = pool.submit(pod.put_state, integrations={"gh": integration()})
+        state = broker.receive()
+        assert (state["binding"], state["integration"]) == (BINDING, integration())
+        assert not pod.report()["configured"]
+        broker.answer(state["serial"])
+        assert reply.result().json()["brokers"]["gh"] == {"ready": True, "version": "2.0", "error": None}
+    until(lambda: not pod.report()["brokers"]["gh"]["ready"])
+    with Broker(pod, "gh") as broker, Broker(pod, "rclone") as other:
+        assert broker.receive() == state
+        assert other.receive()["integration"] is None
+    assert "token-of-alice" not in pod.log()
+
+
+def test_a_broker_that_does_not_take_a_revocation_is_cut_off_and_reported(own_pod):
+    pod = own_pod.start_keeper()
+    pod.put_state(integrations={"gh": integration()})
+    with Broker(pod, "gh") as broker:
+        broker.answer(broker.receive()["serial"])
+        until(lambda: pod.report()["brokers"]["gh"]["ready"])
+        report = pod.put_state().json()["brokers"]["gh"]
+        assert (report["ready"], "did not take its state" in report["error"]) == (False, True)
+        assert (broker.receive()["integration"], broker.receive()) == (None, None)
+
+
+def test_a_brokers_event_gets_its_identity_from_the_keeper_and_holds_no_request_secret(own_pod):
+    pod = own_pod.serve()
+    body, run = {"command": "sleep 60", "env": {"KEY": "tide-secret"}}, {protocol.RUN_HEADER: "run-1"}
+    with pod.api.stream("POST", "/v1/bash/stream", json=body, headers=run), Broker(pod, "gh") as broker:
+        pod.events()
+        broker.send(type="event", action="session.ended", details={})
+        details = {"integration": "rclone", "args": ["tide-secret"], "long": ["x" * 5000] * 100}
+        broker.send(type="event", action="broker.allowed", user="bob", details=details)
+        (event,) = until(pod.events)
+    assert (event["action"], event["user"], event["run"]) == ("broker.allowed", "alice", "run-1")
+    assert event["details"] == {"integration": "gh", "args": ["[REDACTED]"], "truncated": True}

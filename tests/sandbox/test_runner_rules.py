@@ -1,0 +1,114 @@
+import ast
+import errno
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from skillberth_sandbox import runner
+from skillberth_sandbox.install import install
+from skillberth_sandbox.runner import environment, pressure
+from skillberth_sandbox.runner.output import Capped
+
+
+@pytest.mark.parametrize(
+    "name", ["AWS_SECRET", "api_key", "GH_TOKEN", "PGPASSWORD", "SENTRY_DSN", "Conn_Str"]
+)
+def test_names_that_look_like_secrets_are_dropped(name):
+    assert environment.scrub({name: "x", "LANG": "C", "PWD": "/"}) == {"LANG": "C", "PWD": "/"}
+
+
+def test_pip_is_told_to_trust_a_plain_http_mirror_only():
+    def trusted(url):
+        return environment.for_commands({"PIP_INDEX_URL": url}).get("PIP_TRUSTED_HOST")
+
+    assert trusted("http://me:word@mirror.test:81/simple") == "mirror.test:81"
+    assert trusted("https://mirror.test/simple") is None
+
+
+def test_the_installs_authorities_are_added_to_the_images(tmp_path):
+    (tmp_path / "extra.pem").write_text("EXTRA")
+    env = environment.trust_certificates(str(tmp_path), str(tmp_path / "extra.pem"))
+    bundle = Path(env["SSL_CERT_FILE"]).read_text()
+    assert "BEGIN CERTIFICATE" in bundle
+    assert bundle.endswith("EXTRA\n")
+    assert env["NODE_EXTRA_CA_CERTS"] == env["PIP_CERT"] == env["SSL_CERT_FILE"]
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.lists(st.text("ab \n", max_size=20)), st.integers(1, 60))
+def test_capped_output_is_whole_or_a_true_start_and_end(pieces, limit):
+    capped, whole = Capped(limit), "".join(pieces)
+    for piece in pieces:
+        capped.add(piece.encode())
+    assert capped.truncated == (len(whole) > limit)
+    if capped.truncated:
+        head, _, rest = capped.text().partition("\n[skillberth: ")
+        left_out, _, tail = rest.partition(" bytes left out]\n")
+        assert (whole.startswith(head), whole.endswith(tail)) == (True, True)
+        assert len(head + tail) == len(whole) - int(left_out) <= limit
+    else:
+        assert capped.text() == whole
+
+
+@pytest.mark.parametrize(("printed", "secret"), [("AB CD EF", "AB CD EF"), ("QUJDREVG", "ABCDEF")])
+def test_a_cut_never_leaves_part_of_a_secret(printed, secret):
+    for limit in range(1, 100):
+        capped = Capped(limit, [secret])
+        capped.add(f"x {printed} y\n".encode() * 20)
+        assert not any(map(str.isupper, capped.text().replace(printed, "")))
+
+
+@pytest.mark.parametrize(
+    ("file", "counted", "note"),
+    [
+        ("memory.events", "oom 9\noom_kill {}\n", pressure.NO_MEMORY),
+        ("memory/memory.oom_control", "oom_kill_disable 0\noom_kill {}\n", pressure.NO_MEMORY),
+        ("pids.events", "max {}\n", pressure.NO_PROCESSES),
+    ],
+)
+def test_only_a_limit_that_was_hit_during_the_command_is_named(tmp_path, file, counted, note):
+    (tmp_path / file).parent.mkdir(exist_ok=True)
+    (tmp_path / file).write_text(counted.format(1))
+    limits = pressure.Pressure([], str(tmp_path))
+    before = limits.counts()
+    assert limits.notes(before, 1) == []
+    (tmp_path / file).write_text(counted.format(2))
+    assert limits.notes(before, 137) == [note]
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "words"),
+    [
+        (errno.ENOSPC, 507, "disk is full"),
+        (errno.EAGAIN, 507, "processes"),
+        (errno.EROFS, 403, "can write to"),
+    ],
+)
+def test_a_system_error_becomes_advice(code, status, words):
+    refusal = pressure.explain(OSError(code, os.strerror(code), "/a"))
+    assert (refusal.status, words in str(refusal)) == (status, True)
+
+
+def test_an_image_without_python_exits_127_and_says_so(tmp_path):
+    install(tmp_path)
+    install(tmp_path)
+    launcher = tmp_path / "run"
+    launcher.write_text(launcher.read_text().replace("/usr/", "/absent/"))
+    result = subprocess.run(["/bin/sh", launcher], env={"PATH": "/absent"}, capture_output=True, timeout=20)
+    assert (result.returncode, b"no Python 3.9" in result.stderr) == (127, True)
+
+
+def test_the_runner_is_python_39_and_needs_only_the_standard_library():
+    imported = set()
+    for file in Path(runner.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 9))):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                imported.add(node.module)
+    assert {"os"} <= {name.partition(".")[0] for name in imported} <= sys.stdlib_module_names
