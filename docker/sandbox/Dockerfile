@@ -5,8 +5,8 @@ FROM ${BASE} AS sandbox
 ARG DEBIAN_FRONTEND=noninteractive
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
-      bash ca-certificates curl file fontconfig fonts-dejavu-core fonts-wqy-microhei git jq \
-      nodejs npm procps unzip zip \
+      bash bc ca-certificates curl file fontconfig fonts-dejavu-core fonts-wqy-microhei git jq make \
+      nodejs npm patch procps ripgrep tree unzip wget xz-utils zip \
  && rm -rf /var/lib/apt/lists/* /usr/share/doc /usr/share/man
 # One Python with `python` and `pip` on PATH, whatever the base calls them. The official images ship
 # no bytecode, and with a read-only root every script would compile the standard library again.
