@@ -35,7 +35,8 @@ class _NotDeliveredError(Exception):
 
 
 class Keepers:
-    def __init__(self, sessions: Sessions, identity: Identity) -> None:
+    def __init__(self, sessions: Sessions, identity: Identity, port: int) -> None:
+        self._port = port
         self._sessions = sessions
         self._identity = identity
         self._http = aiohttp.ClientSession(
@@ -119,7 +120,7 @@ class Keepers:
         host = f"[{address}]" if ":" in address else address
         return await self._http.request(
             call.method,
-            URL(f"https://{host}:{protocol.PORT}{call.target}", encoded=True),
+            URL(f"https://{host}:{self._port}{call.target}", encoded=True),
             headers={**call.headers, protocol.SESSION_HEADER: session["metadata"]["uid"]},
             data=call.body,
             ssl=self._identity.context(),

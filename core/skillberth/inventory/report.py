@@ -123,8 +123,7 @@ class _SessionDescriber:
 
 def _to_be_held(integration: Obj) -> Obj:
     mode = integration["spec"].get("mode", "broker")
-    exposes = mode != "broker" and "credentials" in integration["spec"]
-    return {"name": integration["metadata"]["name"], "mode": mode, "exposesCredentials": exposes}
+    return {"name": integration["metadata"]["name"], "mode": mode, "exposesCredentials": mode != "broker"}
 
 
 def _skill(skill: Obj, packs: Mapping[str, Obj], shadows: list[str], sessions: list[str]) -> shape.Skill:

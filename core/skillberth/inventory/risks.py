@@ -69,9 +69,7 @@ def _of_release(inventory: Inventory, network_policies: bool) -> Iterator[Risk]:
 def _exposed_credentials(inventory: Inventory) -> Iterator[Risk]:
     """A running Pod keeps the mode that it started with, so sessions count whatever the spec says now."""
     exposed: dict[str, list[str]] = {
-        found["name"]: []
-        for found in inventory["integrations"]
-        if found["mode"] != "broker" and found["credential"]
+        found["name"]: [] for found in inventory["integrations"] if found["mode"] != "broker"
     }
     for session in inventory["sessions"]:
         for held in session["integrations"]:

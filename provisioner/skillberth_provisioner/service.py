@@ -1,0 +1,105 @@
+"""Puts the provisioner together, serves it, and stops it without dropping a call."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from pydantic_settings import BaseSettings, SettingsConfigDict
+from starlette.middleware.body_limit import RequestBodyLimitMiddleware
+
+from skillberth import protocol
+from skillberth.kube import Kube
+from skillberth.tls import Identity
+from skillberth_provisioner import api, mcp_tools, metrics
+from skillberth_provisioner.audit_route import add_audit_route
+from skillberth_provisioner.cache import Cache
+from skillberth_provisioner.front import Front
+from skillberth_provisioner.keepers import Keepers
+from skillberth_provisioner.keys import Keys
+from skillberth_provisioner.relay import Relay
+from skillberth_provisioner.sessions import Sessions
+
+_FINISH_SECONDS = 610  # a command's default deadline, and a little more
+_KEEP_ALIVE_SECONDS = 620  # above that of clients and load balancers, so that they close first
+_LARGEST_API_BODY = 2**20
+
+_log = logging.getLogger(__name__)
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SKILLBERTH_")
+
+    namespace: str | None = None
+    keys_dir: Path = Path("/etc/skillberth/keys")
+    tls_dir: Path = Path("/etc/skillberth/tls")
+    listen_host: str = ""  # every address, IPv4 and IPv6
+    listen_port: int = 8002
+    keeper_port: int = protocol.PORT
+    drain_seconds: float = 3  # for every node to learn that this replica has left the Service
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # uvicorn would stop listening at once, while the Service still sends callers here
+
+
+class Service:
+    def __init__(self, kube: Kube, settings: Settings, values: Mapping[str, Any]) -> None:
+        self._settings = settings
+        self.cache = cache = Cache(kube)
+        keys = Keys(settings.keys_dir)
+        cache.keys.store.subscribe(keys.on_secret)
+        metrics.STALE_SECONDS.set_function(
+            lambda: max(informer.stale_seconds for informer in cache.informers)
+        )
+        sessions = Sessions(cache, keys)
+        self._keepers = Keepers(sessions, Identity(settings.tls_dir), settings.keeper_port)
+        self._mcp = mcp_tools.manager(self._keepers, cache.catalog)
+        app, router = api.application()
+        api.add_session_routes(router, cache, sessions, keys, values.get("provisioner", {}).get("url", ""))
+        add_audit_route(router, kube, cache, values)
+        app.include_router(router)
+        relay = Relay(sessions, self._keepers, self._mcp.handle_request)
+        self._front = Front(
+            RequestBodyLimitMiddleware(app, _LARGEST_API_BODY), relay, keys, lambda: cache.synced
+        )
+        self.server = _Server(
+            uvicorn.Config(
+                self._front,
+                host=settings.listen_host,
+                port=settings.listen_port,
+                interface="asgi3",
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,  # paths hold tokens
+                server_header=False,
+                proxy_headers=False,
+                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+                timeout_graceful_shutdown=_FINISH_SECONDS,
+            )
+        )
+
+    async def run(self) -> None:
+        """Returns after `drain`, once the running calls have finished."""
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._keepers.close)
+            await stack.enter_async_context(self._mcp.run())
+            tasks = await stack.enter_async_context(asyncio.TaskGroup())
+            for informer in self.cache.informers:
+                stack.callback(tasks.create_task(informer.run()).cancel)
+            _log.info("starting", extra={"port": self._settings.listen_port})
+            await self.server.serve()
+
+    def drain(self) -> None:
+        _log.info("shutting down once running calls have finished")
+        self._front.draining = True
+        asyncio.get_running_loop().call_later(self._settings.drain_seconds, self._stop_listening)
+
+    def _stop_listening(self) -> None:
+        self.server.should_exit = True

@@ -1,0 +1,267 @@
+"""The whole service before a real keeper and runner, while its API server cannot be reached.
+
+The cache is filled by hand, as if the watches had broken just after. tests/e2e covers them working.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import random
+import socket
+from types import SimpleNamespace
+
+import httpx
+import mcp
+import pytest
+from kubernetes.aio.client import Configuration
+
+from skillberth import protocol
+from skillberth.client import CommandResult, Output, Provisioner, ProvisionerError, SandboxGoneError
+from skillberth.kube import Kube
+from skillberth_provisioner.service import Service, Settings
+from tests.support import objects
+from tests.support.keeper_pod import BINDING, KeeperPod
+
+pytestmark = pytest.mark.slow
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.01)
+
+
+def session(status=None, **metadata):
+    return objects.session("s1", status, metadata={"uid": BINDING["uid"], **metadata})
+
+
+@pytest.fixture(scope="module")
+def pod():
+    with KeeperPod() as running:
+        yield running.serve()
+
+
+@pytest.fixture
+async def site(pod, tmp_path):
+    certificate = pod.authority.issue_cert("provisioner.test", common_name=protocol.PROVISIONER)
+    certificate.private_key_pem.write_to_path(tmp_path / "tls.key")
+    certificate.cert_chain_pems[0].write_to_path(tmp_path / "tls.crt")
+    pod.authority.cert_pem.write_to_path(tmp_path / "ca.crt")
+    for name in ("provisioner", "gateway", "session-token"):
+        (tmp_path / name).write_text(f"{name}-key\n")
+    settings = Settings(
+        keys_dir=tmp_path,
+        tls_dir=tmp_path,
+        listen_host="127.0.0.1",
+        listen_port=0,
+        keeper_port=pod.port,
+        drain_seconds=0,
+    )
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        async with Kube(Configuration(host=f"http://127.0.0.1:{deaf.getsockname()[1]}"), "test") as kube:
+            service = Service(kube, settings, {})
+            service.cache.sessions.store.put(session())
+            service.cache.profiles.store.put(objects.stored("default", {}))
+            for informer in service.cache.informers:
+                informer.synced.set()
+            serving = asyncio.create_task(service.run())
+            await until(lambda: service.server.started)
+            url = f"http://127.0.0.1:{service.server.servers[0].sockets[0].getsockname()[1]}"
+            async with (
+                Provisioner(url, "provisioner-key") as client,
+                httpx.AsyncClient(base_url=url, trust_env=False, verify=False, timeout=60) as http,
+            ):
+                yield SimpleNamespace(
+                    service=service,
+                    serving=serving,
+                    sessions=service.cache.sessions.store,
+                    url=url,
+                    client=client,
+                    http=http,
+                    sandbox=await client.get("s1"),
+                )
+            service.drain()
+            await serving
+
+
+async def test_running_sandboxes_are_served_and_new_ones_refused_while_the_api_server_is_away(site):
+    assert (await site.http.get("/ready")).status_code == 200
+    sandbox = await site.client.create("s1", user="alice")
+    result = await sandbox.run("echo $WHO; echo oops >&2; exit 3", env={"WHO": "alice"})
+    assert result == CommandResult("alice\n", "oops\n", 3)
+    assert [found.id for found in await site.client.list("alice")] == ["s1"]
+    assert await site.client.list("bob") == []
+    with pytest.raises(ProvisionerError, match="running sandboxes are not affected") as raised:
+        await site.client.create("new")
+    assert raised.value.status == 503
+
+
+async def test_a_key_reaches_only_its_own_sessions(site):
+    async with Provisioner(site.url, "gateway-key") as other:
+        assert (await other.get("s1"), await other.list()) == (None, [])
+        await other.delete("s1")
+    assert await site.client.get("s1")
+    for headers in ({}, {"X-API-Key": ""}, {"X-API-Key": "session-token-key"}):
+        assert (await site.http.get("/api/sandboxes", headers=headers)).status_code == 401
+    with pytest.raises(ProvisionerError, match="may not read the audit"):
+        await site.client.audit()
+
+
+async def test_a_wrong_token_looks_like_a_session_that_never_was(site):
+    wrong, absent = [await site.http.get(f"/s/{name}/{'0' * 40}/v1/sandbox") for name in ("s1", "s2")]
+    assert (wrong.status_code, wrong.text) == (404, absent.text)
+    assert (await site.http.post(f"/s/s1/{'0' * 40}/mcp", json={})).text == wrong.text
+    assert (await site.http.get(f"{site.sandbox.url}/v1/report")).status_code == 404
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [(b"{", 422), (b"{}", 422), (rb'{"sandbox_id": "\ud800"}', 422), (b" " * 2**21, 413)],
+    ids=["not JSON", "no id", "half a character", "too large"],
+)
+async def test_a_bad_create_is_refused(site, body, status):
+    headers = {"X-API-Key": "provisioner-key", "Content-Type": "application/json"}
+    assert (await site.http.post("/api/sandboxes", content=body, headers=headers)).status_code == status
+
+
+async def test_files_go_in_and_out_unchanged(site):
+    content, name = random.Random(1).randbytes(5 * 2**20), "files/a b&c#+%é.bin"
+
+    async def pieces():
+        for start in range(0, len(content), 70_000):
+            yield content[start : start + 70_000]
+
+    await site.sandbox.upload(name, pieces())
+    received = b"".join([chunk async for chunk in site.sandbox.download(name)])
+    assert hashlib.sha256(received).digest() == hashlib.sha256(content).digest()
+    await site.sandbox.upload("files/empty", b"")
+    await site.sandbox.write_text("files/notes.txt", "one\nTwo\n")
+    await site.sandbox.write_text("files/notes.txt", "three\n", append=True)
+    assert await site.sandbox.read_text("files/notes.txt", start_line=1) == "Two\nthree\n"
+    assert {file.name: file.size for file in await site.sandbox.list_dir("files")}["empty"] == 0
+    assert len(await site.sandbox.glob("files", "*.txt")) == 1
+    assert [
+        hit.line_number for hit in (await site.sandbox.grep("files", "two", ignore_case=True)).matches
+    ] == [2]
+
+
+async def test_a_missing_file_is_not_taken_for_a_missing_sandbox(site):
+    with pytest.raises(ProvisionerError, match="absent") as raised:
+        await anext(site.sandbox.download("absent"))
+    assert (type(raised.value), raised.value.status) == (ProvisionerError, 404)
+
+
+async def test_a_broken_upload_leaves_the_old_file(site, pod):
+    await site.sandbox.write_text("kept/file", "old")
+    folder = pod.workspace / "kept"
+
+    async def pieces():
+        yield bytes(3 * 2**20)
+        await until(lambda: pod.report()["idleSeconds"] == 0)
+        raise OSError("the source broke")
+
+    with pytest.raises(ProvisionerError):
+        await site.sandbox.upload("kept/file", pieces())
+    await until(lambda: pod.report()["idleSeconds"] > 0 and len(list(folder.iterdir())) == 1)
+    assert (folder / "file").read_text() == "old"
+
+
+async def test_output_streams_and_hanging_up_kills_the_command(site):
+    async with contextlib.aclosing(site.sandbox.stream("echo $$; exec sleep 300")) as events:
+        first = await anext(events)
+    assert isinstance(first, Output)
+    gone = await site.sandbox.run(f"while kill -0 {int(first.text)}; do sleep 0.02; done", timeout=20)
+    assert gone.status == "completed"
+
+
+async def test_a_call_waits_for_a_sandbox_that_is_starting(site):
+    site.sessions.put(session({"phase": "Pending", **objects.ready("Starting", holds=False)}))
+    call = asyncio.create_task(site.sandbox.run("echo late"))
+    await until(lambda: site.service.cache._waiters)
+    site.sessions.put(session())
+    assert (await call).stdout == "late\n"
+
+
+async def test_a_waiting_call_ends_with_its_session(site):
+    starting = site.sessions.put(session({"phase": "Pending"}))
+    call = asyncio.create_task(site.sandbox.run("true"))
+    await until(lambda: site.service.cache._waiters)
+    site.sessions.remove(starting)
+    with pytest.raises(SandboxGoneError):
+        await call
+
+
+async def test_nothing_is_sent_to_a_keeper_whose_certificate_names_another_pod(site, pod):
+    await site.sandbox.run("true")  # a kept connection must not be reused for another name
+    site.sessions.put(session({"podName": "another"}))
+    call = asyncio.create_task(site.sandbox.run("touch misdelivered"))
+    await until(lambda: site.service.cache._waiters)
+    site.sessions.put(session({"phase": "Failed", **objects.ready("StartFailed", "lost", False)}))
+    with pytest.raises(ProvisionerError, match="cannot start"):
+        await call
+    assert not (pod.workspace / "misdelivered").exists()
+
+
+async def test_an_interrupted_command_says_why_and_is_not_run_again(site, pod):
+    marks = pod.workspace / "marks"
+    call = asyncio.create_task(site.sandbox.run("echo ran >> marks; kill -9 $PPID"))
+    await until(lambda: marks.exists() and not pod.report()["runner"])
+    await until(lambda: site.service.cache._waiters)
+    site.sessions.put(session({"disruption": {"id": "1", "reason": "OutOfMemory", "message": "No memory."}}))
+    following = asyncio.create_task(site.sandbox.run("cat marks"))
+    pod.start_runner()
+    with pytest.raises(ProvisionerError, match="No memory") as raised:
+        await call
+    assert (raised.value.status, raised.value.reason) == (502, "OutOfMemory")
+    assert (await following).stdout == "ran\n"
+
+
+async def test_a_notice_reaches_our_client_and_one_that_reads_only_output(site, pod):
+    pod.put_state(notice={"id": "a", "message": "Files are gone."})
+    await site.sandbox.write_text("any", "")
+    first, second = await site.sandbox.run("echo hi"), await site.sandbox.run("echo hi")
+    assert (first.notice, first.stderr, second.notice) == ("Files are gone.", "", None)
+    pod.put_state(notice={"id": "b", "message": "Gone again."})
+    reply = await site.http.post(f"{site.sandbox.url}/v1/shell/exec", json={"command": "echo hi"})
+    assert reply.json()["data"]["output"].startswith("[skillberth] Gone again.\nhi")
+
+
+async def test_shutting_down_lets_a_running_command_finish(site, pod):
+    call = asyncio.create_task(
+        site.sandbox.run("touch began; until [ -e may-end ]; do sleep 0.02; done; echo ok")
+    )
+    await until((pod.workspace / "began").exists)
+    site.service.drain()
+    await until(lambda: not site.service.server.servers[0].is_serving())
+    (pod.workspace / "may-end").touch()
+    assert (await call).stdout == "ok\n"
+    await site.serving
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_an_mcp_client_lists_skills_and_uses_shell_and_files(site, pod, mode):
+    pod.project({"public/tides": {"SKILL.md": "Read the table."}})
+    for name in ("tides", "not-in-the-pod"):
+        site.service.cache.skills.store.put(objects.skill(name))
+    async with mcp.Client(f"{site.sandbox.url}/mcp", mode=mode) as client:
+        skills = (await client.call_tool("list_skills", {})).structured_content["skills"]
+        assert skills == [{"name": "tides", "description": "About tides", "path": "/mnt/skills/public/tides"}]
+        await client.call_tool("write_file", {"path": "mcp.txt", "content": "a\nb\nc\n"})
+        read = await client.call_tool("read_file", {"path": "mcp.txt", "first_line": 2, "last_line": 2})
+        assert read.content[0].text.strip() == "b"
+        ran = await client.call_tool("bash", {"command": "wc -l < mcp.txt"})
+        assert ran.structured_content["stdout"] == "3\n"
+        missing = await client.call_tool("read_file", {"path": "absent.txt"})
+        assert missing.is_error
+        assert "absent.txt" in missing.content[0].text
+
+
+async def test_no_token_is_in_logs_metrics_or_openapi(site, caplog):
+    caplog.set_level(logging.DEBUG, "skillberth_provisioner")
+    await site.sandbox.run("true")
+    metrics, openapi = [(await site.http.get(path)).text for path in ("/metrics", "/openapi.json")]
+    assert 'skillberth_provisioner_requests_total{api="sandbox",status="200"}' in metrics
+    assert "/api/sandboxes" in openapi
+    assert site.sandbox.url.rpartition("/")[2] not in caplog.text + metrics + openapi + repr(site.sandbox)
