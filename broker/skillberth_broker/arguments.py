@@ -2,13 +2,15 @@
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 _LONGEST_CLUSTER = 64
 _LONGEST_PATH = 1024
 _MOST_SEPARATORS = 8
 _STREAMS = {"/dev/null", "/dev/stdin", "/dev/stdout", "/dev/stderr"}
 _PLAIN_WORD = re.compile(r"[+a-z-][a-z-]{0,23}|-[A-Z]|GET|POST|PUT|PATCH|DELETE")
+_CONTENT = re.compile(r"""[\s"'{]""")  # prose and JSON are not taken apart
+_QUOTED_PATH = re.compile(r"""["']@?(\./[^"'\\\n]{1,1024})""")
 _SHORT_FLAGS = re.compile(r"-([A-Za-z0-9]+)")
 
 
@@ -28,17 +30,19 @@ def short_letters(argument: str) -> str:
 
 
 def values(argument: str) -> Iterator[str]:
-    """The argument, and what it may carry: after `=`, after `@`, or attached to a short flag."""
+    """The argument, and what it may carry: after `=` or `@`, attached to a short flag, or in a list."""
     letters = short_letters(argument)
     starts = {0, len(letters) + 1} if letters else {0}
     starts.update(range(2, min(len(letters), _LONGEST_CLUSTER) + 1))
     head = argument[:_LONGEST_PATH]
     for count, separator in enumerate(re.finditer("[=@]", head)):
-        # Prose and JSON are content, even if they hold such a character.
-        if count == _MOST_SEPARATORS or re.search(r"""[\s"'{]""", head[: separator.start()]):
+        if count == _MOST_SEPARATORS or _CONTENT.search(head, 0, separator.start()):
             break
         starts.add(separator.end())
     yield from (argument[start:] for start in sorted(starts) if start < len(argument))
+    listed = argument.partition("=")[2] if argument.startswith("-") else argument
+    if "," in listed and not _CONTENT.search(listed):
+        yield from filter(None, listed.split(","))
 
 
 def leaves_folder(value: str, root_entries: Collection[str]) -> bool:
@@ -55,9 +59,12 @@ def leaves_folder(value: str, root_entries: Collection[str]) -> bool:
 
 def named_paths(arguments: Sequence[str]) -> list[str]:
     """The relative paths that the arguments could name, normalised."""
-    found = (value for argument in arguments for value in values(argument))
-    paths = (posixpath.normpath(value) for value in found if _could_be_path(value))
-    return list(dict.fromkeys(paths))
+    return _relative(value for argument in arguments for value in values(argument))
+
+
+def quoted_paths(arguments: Sequence[str]) -> list[str]:
+    """Paths inside HTML, XML or JSON, as in `<img src="./logo.png">`."""
+    return _relative(path for argument in arguments for path in _QUOTED_PATH.findall(argument))
 
 
 def summary(arguments: Sequence[str]) -> dict[str, object]:
@@ -74,6 +81,10 @@ def summary(arguments: Sequence[str]) -> dict[str, object]:
     )
     flags = list(dict.fromkeys(name for name in names if _PLAIN_WORD.fullmatch(name)))
     return {"command": " ".join(words), "flags": flags[:16], "arguments": len(arguments)}
+
+
+def _relative(candidates: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(posixpath.normpath(value) for value in candidates if _could_be_path(value)))
 
 
 def _could_be_path(value: str) -> bool:

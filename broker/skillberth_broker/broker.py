@@ -15,7 +15,7 @@ from skillberth.audit import Action
 from skillberth.masking import mask
 from skillberth.protocol import BrokerState, Credentials, IntegrationState
 from skillberth_broker import lark, policy, transfer
-from skillberth_broker.arguments import named_paths, summary
+from skillberth_broker.arguments import summary
 from skillberth_broker.callers import Caller, Found
 from skillberth_broker.keeper_link import KeeperLink
 from skillberth_broker.launcher import Launcher, Process, signal_group
@@ -30,7 +30,6 @@ TIMED_OUT, REFUSED, BROKEN = 124, 126, 127
 
 _STATE_SECONDS = 5
 _WATCH_SECONDS = 0.1
-_MOST_PATHS = 4096
 _PROMPT_REFUSALS_PER_MINUTE = 300
 _REFUSAL_PAUSE = 0.2
 _NO_CREDENTIALS: Credentials = {"env": {}, "files": {}, "mask": []}
@@ -162,17 +161,14 @@ class Broker:
             code = self._conclude(call, process, workspace, found)
             return code
         finally:
-            self._audit("broker.ended", call, exitCode=code, seconds=round(time.monotonic() - began, 3))
+            self._audit(Action.BROKER_ENDED, call, exitCode=code, seconds=round(time.monotonic() - began, 3))
 
     def _copy_in(self, call: _Call, workspace: Workspace) -> list[Found]:
         state, allowed = self._admit(call)
         call.caller.allow_time(state["policy"]["timeoutSeconds"])
-        paths = named_paths(call.arguments[allowed.words :])
-        if len(paths) > _MOST_PATHS:
-            raise _RefusedError(Refused("Limit", f"One call may have at most {_MOST_PATHS} arguments."))
-        found = call.caller.look_up(paths)
-        if refusal := transfer.refusal(found):
-            raise _RefusedError(refusal)
+        found = transfer.find_inputs(call.arguments[allowed.words :], call.caller)
+        if isinstance(found, Refused):
+            raise _RefusedError(found)
         workspace.size = sum(max(entry.size, 0) for entry in found)
         if excess := disk_excess(workspace, list(self._workspaces)):
             raise _RefusedError(Refused("Limit", excess))
@@ -245,7 +241,7 @@ class Broker:
         line = mask(f"{self._command} (broker): {message}\n", call.secrets)
         call.caller.notice(line.encode("utf-8", "replace"))
 
-    def _audit(self, action: str, call: _Call, **details: object) -> None:
+    def _audit(self, action: Action, call: _Call, **details: object) -> None:
         self._link.audit(
             action, integration=self._integration, call=call.id, **summary(call.arguments), **details
         )

@@ -5,21 +5,40 @@ import stat
 from collections.abc import Iterator, Sequence
 
 from skillberth.masking import StreamMasker
+from skillberth_broker.arguments import named_paths, quoted_paths
 from skillberth_broker.callers import Caller, Found
 from skillberth_broker.policy import Refused
 from skillberth_broker.shim import shim
 from skillberth_broker.workspace import Workspace
 
+_MOST_PATHS = 8192
 
-def refusal(found: Sequence[Found]) -> Refused | None:
-    for path, kind, *_ in found:
-        if kind == shim.IS_LINK:
-            return Refused("Path", f"{path} is, or lies behind, a symbolic link. Copy the file here instead.")
-        if kind == shim.IS_SPECIAL:
-            return Refused("Path", f"{path} is no regular file. Send its content on stdin instead.")
-        # CLIs obey .git/config, .npmrc and the like in their folder without being asked.
-        if kind == shim.IS_FILE and any(part.startswith(".") for part in path.split("/")):
-            return Refused("Path", f"{path} is a hidden file. Copy it to a name without a leading dot.")
+
+def find_inputs(arguments: Sequence[str], caller: Caller) -> list[Found] | Refused:
+    """Asks the sandbox about each path that the arguments could name."""
+    named = dict.fromkeys(named_paths(arguments))
+    paths = list(named | dict.fromkeys(quoted_paths(arguments)))
+    if len(paths) > _MOST_PATHS:
+        return Refused("Limit", f"One call may have at most {_MOST_PATHS} different values. Split it.")
+    inputs = []
+    for found in caller.look_up(paths):
+        objection = _objection(found)
+        if objection and found.path in named:
+            return Refused("Path", f"{found.path} {objection}")
+        # A path in quotes may be a mere mention, so it is never a reason to refuse.
+        if found.path in named or (found.kind == shim.IS_FILE and not objection):
+            inputs.append(found)
+    return inputs
+
+
+def _objection(found: Found) -> str | None:
+    if found.kind == shim.IS_LINK:
+        return "is, or lies behind, a symbolic link. Copy the file here instead."
+    if found.kind == shim.IS_SPECIAL:
+        return "is no regular file. Send its content on stdin instead."
+    # CLIs obey .git/config, .npmrc and the like in their folder without being asked.
+    if found.kind == shim.IS_FILE and any(part.startswith(".") for part in found.path.split("/")):
+        return "is a hidden file. Copy it to a name without a leading dot."
     return None
 
 

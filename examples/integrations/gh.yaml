@@ -75,4 +75,4 @@ spec:
       # gh sends its token to a host that an argument names: as a URL, or as HOST/OWNER/REPO.
       - '^(?!https://github\.com/)\S*://'
       - '^git@'
-      - '^(?!\./|github\.com/)[^/\s]*[^/\sA-Za-z0-9_-][^/\s]*/[^/\s]+/'
+      - '^(?!\./|github\.com/)[A-Za-z0-9_-]*[^/\s#?A-Za-z0-9_-][^/\s#?]*([#?][^/]*)?/[^/]+/[^/]+$'

@@ -187,6 +187,12 @@ def test_a_named_file_is_copied_in(rig, form):
     assert rig.run("do", "cat */*", form.format("in put/报告.txt")).stdout == b"content"
 
 
+def test_files_in_a_list_or_quoted_in_markup_are_copied_in_and_a_mention_refuses_nothing(rig):
+    assert rig.shell("touch a b c d .env; ln -s a link").returncode == 0
+    result = rig.run("do", "ls -A", "--attach=./a,b", """<img src="./c"> is not in './.env' or './link', d""")
+    assert (result.stdout, result.stderr) == (b"a\nb\nc\n", b"")
+
+
 def test_new_and_changed_files_are_copied_back_and_others_left_alone(rig):
     for name in ("changed", "same"):
         (rig.cwd / name).write_text("old")

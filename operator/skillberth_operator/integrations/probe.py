@@ -88,7 +88,8 @@ def build_pod(integration: Obj, spec: IntegrationSpec, values: dict[str, Any]) -
 
 def outcome(pod: Obj) -> Outcome:
     status = pod.get("status", {})
-    state = next(iter(status.get("containerStatuses") or []), {}).get("state", {})
+    containers: list[Obj] = status.get("containerStatuses") or [{}]
+    state = containers[0].get("state", {})
     if ended := state.get("terminated"):
         message = (ended.get("message") or "").strip()
         if ended["exitCode"] == 0:
