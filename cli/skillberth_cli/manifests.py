@@ -14,7 +14,7 @@ from skillberth import bundle
 from skillberth.bundle import File
 from skillberth.bundle_store import config_maps
 from skillberth.errors import SkillberthError
-from skillberth.naming import API_VERSION
+from skillberth.naming import API_VERSION, USER_LABEL, user_key
 from skillberth.resources.skill import Category, SkillSpec
 from skillberth.skill_names import resource_name
 from skillberth.verdict import Verdict
@@ -70,11 +70,12 @@ class Upload:
         return str(self.verdict.digest)
 
     def skill(self, source: Obj | None = None) -> Obj:
-        labels = {"labels": dict(self.placement.labels)} if self.placement.labels else {}
+        owner = self.placement.owner
+        labels = {**self.placement.labels, **({USER_LABEL: user_key(owner)} if owner else {})}
         return {
             "apiVersion": API_VERSION,
             "kind": "Skill",
-            "metadata": {"name": self.name, **labels},
+            "metadata": {"name": self.name, **({"labels": labels} if labels else {})},
             "spec": {**self.placement.spec, "source": source or {"bundle": {"digest": self.digest}}},
         }
 

@@ -16,10 +16,11 @@ from skillberth.package.problems import SKILL_MD, PackageError, Problem, quoted
 MAX_DEPTH = 32
 MAX_NODES = 20_000  # with aliases expanded
 
+_MAX_LINES_TO_MEND = 500  # each entry is parsed once more
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _PREAMBLE = re.compile(r"\s*+(?:<!--.*?-->\s*+)?", re.DOTALL)
 _OPENING = re.compile(r"---[ \t\xa0]*(?:\n|\Z)")
-_CLOSING = re.compile(r"^(?:-{3,}|\.\.\.)[ \t\xa0]*$", re.MULTILINE)
+_CLOSING = re.compile(r"^---[ \t\xa0]*$", re.MULTILINE)
 _OUR_KEYS = r"name|description|license|allowed[-_ ]?tools|required[-_ ]?secrets|secrets[-_ ]?autonomous"
 OUR_KEY_LINE = re.compile(rf"^[ \t]*[\"']?({_OUR_KEYS})[\"']?[ \t]*[:\uff1a]", re.IGNORECASE | re.MULTILINE)
 _BAD_COLON = re.compile(rf"^({_OUR_KEYS}) *(?:\uff1a *|:\xa0+|:(?=\S))", re.IGNORECASE)
@@ -63,7 +64,9 @@ def parse(text: str) -> Frontmatter:
     source = text[opening.end() : closing.start()]
     try:
         root = _compose(source, first_line)
-    except yaml.YAMLError:
+    except yaml.YAMLError as error:
+        if source.count("\n") > _MAX_LINES_TO_MEND:
+            raise _invalid_yaml(error, source, first_line) from None
         source = "\n".join(_mend(source.split("\n"), first_line, repairs))
         try:
             root = _compose(source, first_line)

@@ -19,6 +19,7 @@ MAX_TOOLS = 256
 MAX_TOOL_LENGTH = 512
 MAX_SECRETS = 64
 
+_MAX_PROBLEMS = 50
 _NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _KEYS = {
@@ -88,6 +89,10 @@ def split_tools(text: str) -> list[str]:
     return joined
 
 
+def _errors_first(problem: Problem) -> tuple[bool, int]:
+    return not problem.is_error, problem.line or 0
+
+
 def _is_open(tool: str) -> bool:
     return tool.count("(") > tool.count(")")
 
@@ -113,7 +118,7 @@ class _Reader:
             secrets_autonomous=autonomous,
             body=self._header.body,
             keys=tuple((key.value, self._header.line(key)) for key, _ in pairs(self._header.root)),
-            problems=tuple(sorted(self._problems, key=lambda problem: problem.line or 0)),
+            problems=tuple(sorted(self._problems, key=_errors_first)[:_MAX_PROBLEMS]),
         )
 
     def _warn(self, code: str, message: str, node: Node) -> None:
