@@ -95,6 +95,10 @@ async def forward(
         await process.wait()
 
 
+def provisioner_url(kube: "Kube", context: str | None) -> contextlib.AbstractAsyncContextManager[str]:
+    return forward("skillberth-provisioner", 8002, namespace=kube.namespace, context=context)
+
+
 async def _forwarded_address(output: asyncio.StreamReader, service: str) -> str:
     said = ""
     with contextlib.suppress(TimeoutError):

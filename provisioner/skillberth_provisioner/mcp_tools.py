@@ -149,19 +149,22 @@ class _Tools:
         """Lists a folder. Folders end in a slash."""
         async with self._sandbox(call) as sandbox:
             files = await sandbox.list_dir(path, hidden=True)
-            return _told(sandbox, _lines([file.path + "/" * file.is_directory for file in files]))
+            return _told(
+                sandbox, _lines([file.path + "/" * file.is_directory for file in files], files.truncated)
+            )
 
     async def glob(self, pattern: str, call: Call, path: Path = _WORKSPACE) -> str:
         """Finds files by a pattern such as **/*.py."""
         async with self._sandbox(call) as sandbox:
-            return _told(sandbox, _lines(await sandbox.glob(path, pattern)))
+            paths = await sandbox.glob(path, pattern)
+            return _told(sandbox, _lines(paths, paths.truncated))
 
     async def grep(self, pattern: str, call: Call, path: Path = _WORKSPACE, ignore_case: bool = False) -> str:
         """Finds the lines that match a regular expression, as file:line:text."""
         async with self._sandbox(call) as sandbox:
             found = await sandbox.grep(path, pattern, ignore_case=ignore_case)
             lines = [f"{match.file}:{match.line_number}:{match.line}" for match in found.matches]
-            return _told(sandbox, _lines(lines + ["[more matches left out]"] * found.truncated))
+            return _told(sandbox, _lines(lines, found.truncated))
 
     async def _held(self, call: Call) -> list[Entry]:
         """The keeper says which skills are there; the catalog adds what they are called."""
@@ -201,6 +204,6 @@ def _shortened(text: str) -> str:
     return f"{text[:half]}\n[{len(text) - _LONGEST_TEXT} characters left out]\n{text[-half:]}"
 
 
-def _lines(lines: list[str]) -> str:
-    rest = [f"[{len(lines) - _MOST_PATHS} more left out]"] if len(lines) > _MOST_PATHS else []
+def _lines(lines: list[str], truncated: bool) -> str:
+    rest = ["[more left out; narrow the search]"] if truncated or len(lines) > _MOST_PATHS else []
     return "\n".join(lines[:_MOST_PATHS] + rest) or "Nothing found."

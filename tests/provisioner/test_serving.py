@@ -147,6 +147,13 @@ async def test_files_go_in_and_out_unchanged(site):
     ] == [2]
 
 
+async def test_a_strict_read_refuses_text_that_could_not_be_written_back(site):
+    await site.sandbox.upload("latin.txt", b"caf\xe9")
+    assert await site.sandbox.read_text("latin.txt") == "caf\ufffd"
+    with pytest.raises(ProvisionerError, match="not UTF-8"):
+        await site.sandbox.read_text("latin.txt", strict=True)
+
+
 async def test_a_missing_file_is_not_taken_for_a_missing_sandbox(site):
     with pytest.raises(ProvisionerError, match="absent") as raised:
         await anext(site.sandbox.download("absent"))

@@ -17,7 +17,6 @@ from skillberth.naming import session_token
 from skillberth_cli import cluster
 from skillberth_cli.terminal import plain
 
-_SERVICE, _PORT = "skillberth-provisioner", 8002
 _KEY_VARIABLE = "SKILLBERTH_PROVISIONER_KEY"
 _TIMED_OUT, _KILLED = 124, 137  # as timeout(1) and a shell report them
 
@@ -88,9 +87,7 @@ async def _by_cluster(
             )
         if session and user not in (None, session["spec"]["user"]):
             raise SkillberthError(f"the session {name} belongs to another user; choose another name")
-        url = await stack.enter_async_context(
-            cluster.forward(_SERVICE, _PORT, namespace=kube.namespace, context=context)
-        )
+        url = await stack.enter_async_context(cluster.provisioner_url(kube, context))
         provisioner = await stack.enter_async_context(Provisioner(url, key))
         if session:
             signing_key = await cluster.read_key(kube, "session-token")

@@ -2,12 +2,13 @@
 
 from skillberth.client.errors import ProvisionerError, SandboxGoneError
 from skillberth.client.provisioner import Provisioner
-from skillberth.client.results import CommandResult, FileInfo, Match, Matches, Output
+from skillberth.client.results import CommandResult, FileInfo, Listing, Match, Matches, Output
 from skillberth.client.sandbox import Sandbox
 
 __all__ = [
     "CommandResult",
     "FileInfo",
+    "Listing",
     "Match",
     "Matches",
     "Output",

@@ -1,7 +1,10 @@
 """What calls to a sandbox return."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,3 +45,11 @@ class Match:
 class Matches:
     matches: tuple[Match, ...]
     truncated: bool
+
+
+class Listing(list[T]):
+    """A list that knows whether the sandbox stopped at its limit."""
+
+    def __init__(self, items: Iterable[T], truncated: bool) -> None:
+        super().__init__(items)
+        self.truncated = truncated

@@ -10,7 +10,7 @@ import aiohttp
 
 from skillberth.client.errors import ProvisionerError
 from skillberth.client.exchange import Call, read_json, refusal, transport_errors
-from skillberth.client.results import CommandResult, FileInfo, Match, Matches, Output
+from skillberth.client.results import CommandResult, FileInfo, Listing, Match, Matches, Output
 from skillberth.protocol import NOTICE_HEADER, RUN_HEADER
 
 START_SECONDS = 120.0  # how long the provisioner holds a call for a sandbox that starts or wakes
@@ -87,11 +87,17 @@ class Sandbox:
         raise ProvisionerError(502, "the sandbox stopped before the command ended", "Interrupted")
 
     async def read_text(
-        self, path: str, *, start_line: int | None = None, end_line: int | None = None
+        self, path: str, *, start_line: int | None = None, end_line: int | None = None, strict: bool = False
     ) -> str:
-        """Lines count from 0, and `end_line` is left out, as in a slice."""
+        """Lines count from 0, and `end_line` is left out, as in a slice. Bytes that are not UTF-8 become
+        U+FFFD; pass `strict` to refuse such a file, as you should if you will write the text back."""
         body = {"file": path, "start_line": start_line, "end_line": end_line}
-        return str((await self._data(self._post("/v1/file/read", body)))["content"])
+        data = await self._data(self._post("/v1/file/read", body))
+        if strict and data.get("lossy"):
+            raise ProvisionerError(
+                422, f"{path} is not UTF-8 text; convert it, or change it with a command", "NotText"
+            )
+        return str(data["content"])
 
     async def write_text(self, path: str, text: str, *, append: bool = False) -> None:
         """Makes the folders that are missing."""
@@ -107,17 +113,22 @@ class Sandbox:
             async for chunk in response.content.iter_any():
                 yield chunk
 
-    async def list_dir(self, path: str, *, recursive: bool = False, hidden: bool = False) -> list[FileInfo]:
+    async def list_dir(
+        self, path: str, *, recursive: bool = False, hidden: bool = False
+    ) -> Listing[FileInfo]:
         body = {"path": path, "recursive": recursive, "show_hidden": hidden}
-        return [
+        data = await self._data(self._post("/v1/file/list", body))
+        files = (
             FileInfo(
                 file["name"], file["path"], file["is_directory"], file.get("size"), file.get("modified_time")
             )
-            for file in (await self._data(self._post("/v1/file/list", body)))["files"]
-        ]
+            for file in data["files"]
+        )
+        return Listing(files, bool(data.get("truncated")))
 
-    async def glob(self, path: str, pattern: str) -> list[str]:
-        return list((await self._data(self._post("/v1/file/find", {"path": path, "glob": pattern})))["files"])
+    async def glob(self, path: str, pattern: str) -> Listing[str]:
+        data = await self._data(self._post("/v1/file/find", {"path": path, "glob": pattern}))
+        return Listing(data["files"], bool(data.get("truncated")))
 
     async def grep(
         self, path: str, pattern: str, *, ignore_case: bool = False, literal: bool = False, limit: int = 400

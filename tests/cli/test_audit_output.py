@@ -1,0 +1,75 @@
+"""Other people's text stays text in the audit's tables and sheets, and events are read back faithfully."""
+
+import csv
+import io
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from skillberth.audit import AuditEvent
+from skillberth.inventory.query import Query, narrowed
+from skillberth.inventory.report import build
+from skillberth.inventory.snapshot import Snapshot
+from skillberth_cli.auditing import events, sheets, tables
+from skillberth_cli.commands.audit import app
+from tests.support.objects import holding, integration, session, skill, stored
+
+HOSTILE = '=HYPERLINK("x")\x1b]0;title\x07\x1b[2J\nforged row'
+
+
+@pytest.fixture
+def inventory():
+    finding = {"rule": "r", "severity": "HIGH", "message": HOSTILE, "file": HOSTILE, "line": 1}
+    tides = skill(
+        "tides", waivers=[{"rule": "r", "file": "f", "reason": HOSTILE}], status={"findings": [finding]}
+    )
+    status = {**holding(tides), "integrations": [{"name": "gh", "mode": "broker", "ready": True}]}
+    objects = {"skills": [tides], "integrations": [integration("gh", policy={"allow": ["issue list"]})]}
+    sessions = [session("s", status, user=HOSTILE)]
+    return build(Snapshot("ns", {}, sessions, profiles=[stored("default", {})], **objects))
+
+
+@pytest.mark.parametrize(
+    "query", [Query(), Query(session="s"), Query(skill="tides"), Query(integration="gh")]
+)
+def test_a_table_lets_no_text_move_the_cursor_or_start_a_row(inventory, query):
+    text = "\n".join(tables.inventory_lines(narrowed(inventory, query), query))
+    assert "HYPERLINK" in text
+    assert not any(part in text for part in ("\x1b]", "\x1b[2J", "\x07", "\nforged"))
+    assert text.index("Risks") < text.index("Session")
+
+
+def test_a_sheet_holds_no_formula_and_a_row_for_each_holding(inventory):
+    out = io.StringIO()
+    sheets.write_inventory(inventory, out)
+    rows = list(csv.DictReader(io.StringIO(out.getvalue())))
+    assert [row["type"] for row in rows] == ["risk", "risk", "session", "skill", "integration"]
+    assert {row["user"][:3] for row in rows[2:]} == {"'=H"}
+    assert rows[-1]["allowed"] == "issue list"
+
+
+def test_a_command_cannot_forge_a_line_of_the_event_table():
+    assert len(list(tables.event_lines([AuditEvent("command.run", details={"command": HOSTILE})]))) == 2
+
+
+def test_an_event_in_two_logs_counts_once_and_two_alike_in_one_log_twice():
+    def line(action, time):
+        return json.dumps({"audit": AuditEvent(action, session="s", time=time).to_json()}) + "\n"
+
+    quoting = json.dumps({"message": line("forged", "0")}) + "\n"
+    keeper = line("broker.denied", "2") * 2 + line("command.run", "3") + '{"audit": {"act'
+    operator = line("session.started", "1") + quoting + line("broker.denied", "2")
+    assert [event.action for event in events.merged([keeper, operator])] == [
+        "session.started",
+        "broker.denied",
+        "broker.denied",
+        "command.run",
+    ]
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--fail-on", "hgih"], ["--events", "--skill", "x"], ["--since", "1h"]]
+)
+def test_an_option_that_would_be_ignored_is_refused(arguments):
+    assert CliRunner().invoke(app, arguments).exit_code == 2
