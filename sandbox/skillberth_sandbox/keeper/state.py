@@ -24,6 +24,13 @@ _NAMED_SKILLS = 20
 _SWEEP_SECONDS = 0.25
 
 
+def _started_thread() -> ThreadPoolExecutor:
+    """The process limit is the whole Pod's, so later the sandbox may have left no room for a thread."""
+    executor = ThreadPoolExecutor(1)
+    executor.submit(int).result()
+    return executor
+
+
 class Keeper:
     def __init__(self, data: Path, sockets: Path, brokers: list[str]) -> None:
         self.boot = os.urandom(8).hex()
@@ -39,7 +46,8 @@ class Keeper:
         }
         self._shelf = Shelf(data / "skills")
         self._projection = Projection(self._shelf)
-        self._disk = ThreadPoolExecutor(1)  # one thread, so changes reach the disk in the order they came
+        self._disk = _started_thread()  # only one, so changes reach the disk in the order they came
+        self._sweeper = _started_thread()
         self._littered = asyncio.Event()
         self._littered.set()
         self.skills, _ = self._projection.publish()
@@ -154,4 +162,4 @@ class Keeper:
             self._littered.clear()
             while self._shelf.has_litter():
                 await asyncio.sleep(_SWEEP_SECONDS)
-                await asyncio.to_thread(self._shelf.sweep)
+                await asyncio.get_running_loop().run_in_executor(self._sweeper, self._shelf.sweep)

@@ -19,7 +19,7 @@ class Context:
         self.env = env
         self.workspace = workspace
         self.processes = Processes()
-        self.pressure = Pressure([workspace, env["HOME"], "/tmp"])
+        self.pressure = Pressure([workspace, env["HOME"], "/tmp", "/dev/shm"])
         self._drain = Drain()
         shells = [f"{folder}/bash" for folder in ("/bin", "/usr/bin", "/usr/local/bin")]
         bash = next((shell for shell in shells if os.access(shell, os.X_OK)), None)
