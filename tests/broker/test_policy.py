@@ -92,6 +92,10 @@ def test_text_that_only_looks_like_a_path_passes(value):
     assert verdict(policy(allow=["im"]), ["im", value]) == "Allowed"
 
 
+def test_a_path_outside_the_working_folder_is_refused_in_a_list():
+    assert verdict(policy(allow=["im"]), "im --attach=a,/etc/passwd") == "Path"
+
+
 def test_a_broken_pattern_refuses_every_call():
     assert verdict({**policy(allow=["im"]), "denyArgs": ["*"]}, "im") == "Unavailable"
 
