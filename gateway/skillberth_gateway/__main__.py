@@ -1,0 +1,35 @@
+"""`python -m skillberth_gateway`"""
+
+import asyncio
+import logging
+import sys
+
+from pydantic import ValidationError
+
+from skillberth import install, logs, trust
+from skillberth.errors import SkillberthError
+
+_log = logging.getLogger("skillberth_gateway")
+
+
+def main() -> int:
+    logs.configure("gateway")
+    trust.install()
+    # Imported late, because aiohttp reads the CA variables when it is imported.
+    from skillberth_gateway.server import serve
+    from skillberth_gateway.settings import Environment
+
+    try:
+        asyncio.run(serve(install.values(), Environment()))
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
+        _log.error("cannot start; correct these Helm values: %s", "; ".join(problems))
+        return 1
+    except SkillberthError as error:
+        _log.error("cannot start: %s", error)
+        return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,60 @@
+"""The HTTP application: its routers, and how errors become replies."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+
+from skillberth.client import ProvisionerError
+from skillberth.errors import SkillberthError
+from skillberth.kube import ApiError
+from skillberth_gateway.errors import RequestError
+from skillberth_gateway.middleware import BodyLimit, Observed
+from skillberth_gateway.routes import assistants, files, health, runs, skills, threads, users
+from skillberth_gateway.services import Services
+
+_MOST_PROBLEMS = 10
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "5"}}
+# These statuses of the provisioner are about the request. Any other is the gateway's own trouble.
+_PASSED_ON = frozenset({400, 404, 409, 413, 429, 503, 504, 507})
+
+
+def create_app(services: Services) -> FastAPI:
+    # The pages at /docs and /redoc would load scripts from a CDN.
+    app = FastAPI(title="Skillberth gateway", version=version("skillberth"), docs_url=None, redoc_url=None)
+    app.state.services = services
+    app.state.uploads = 0
+    app.add_middleware(BodyLimit, most_bytes=services.settings.limits.body_bytes)
+    app.add_middleware(Observed)
+    app.exception_handler(SkillberthError)(_refusal)
+    app.exception_handler(RequestValidationError)(_invalid)
+
+    app.include_router(health.router)
+    for module in (users, assistants, threads, runs, files, skills):
+        app.include_router(module.router, prefix="/api")
+    return app
+
+
+async def _refusal(_: Request, error: SkillberthError) -> JSONResponse:
+    detail: object = str(error)
+    match error:
+        case RequestError():
+            status, detail = error.status, error.detail
+        case ProvisionerError() if error.status in _PASSED_ON:
+            status = error.status
+        case ProvisionerError() | ApiError():
+            status = 502 if error.status else 503
+        case _:
+            status = 500
+    return JSONResponse({"detail": detail}, status, _HEADERS.get(status))
+
+
+async def _invalid(_: Request, error: RequestValidationError) -> JSONResponse:
+    """One sentence, which the SDK shows. Pydantic's own form repeats the input, secrets included."""
+    problems = [
+        ".".join(str(step)[:64] for step in problem["loc"])
+        + (": not supported; leave it out" if problem["type"] == "extra_forbidden" else f": {problem['msg']}")
+        for problem in error.errors()[:_MOST_PROBLEMS]
+    ]
+    return JSONResponse({"detail": "; ".join(problems).encode("utf-8", "replace").decode()}, 422)

@@ -1,0 +1,43 @@
+"""Turns a presented credential into a Caller, or refuses it."""
+
+import hmac
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+
+from skillberth import api_keys
+from skillberth.api_keys import RELEASE_ADMIN
+from skillberth_gateway.auth.caller import Caller
+from skillberth_gateway.auth.oidc import OidcVerifier
+from skillberth_gateway.errors import UnauthenticatedError
+
+FindKey = Callable[[str], Awaitable[api_keys.StoredKey | None]]
+
+
+class Authenticator:
+    def __init__(self, admin_key: Callable[[], str], find_key: FindKey, oidc: OidcVerifier | None) -> None:
+        """`admin_key` is asked each time, because its file changes when the key is rotated."""
+        self._admin_key = admin_key
+        self._find_key = find_key
+        self.oidc = oidc
+
+    async def identify(self, credential: str | None) -> Caller:
+        if not credential:
+            raise UnauthenticatedError("send an API key in X-API-Key, or a token in Authorization: Bearer")
+        if hmac.compare_digest(api_keys.hashed(credential), api_keys.hashed(self._admin_key())):
+            return Caller(RELEASE_ADMIN, admin=True, name="Administrator")
+        if self.oidc and credential.count(".") == 2:
+            caller = await self.oidc.verify(credential)
+        else:
+            caller = await self._holder_of(credential)
+        if caller.user == RELEASE_ADMIN:
+            raise UnauthenticatedError(f"the user id {RELEASE_ADMIN} belongs to the release's admin key")
+        return caller
+
+    async def _holder_of(self, key: str) -> Caller:
+        identifier = api_keys.key_id(key)
+        stored = await self._find_key(identifier) if identifier else None
+        if not stored or not stored.matches(key):
+            raise UnauthenticatedError("this key is not valid; an admin issues one with `skillberth keys`")
+        if stored.has_expired(datetime.now(UTC)):
+            raise UnauthenticatedError("this key has expired; an admin issues one with `skillberth keys`")
+        return Caller(stored.user, stored.admin, frozenset(stored.groups))

@@ -1,0 +1,33 @@
+"""The stored API keys, and the release's own keys, which are mounted as files."""
+
+import asyncio
+from pathlib import Path
+
+from skillberth import api_keys
+from skillberth.kube import Api, Informer
+
+_TRUSTED_STALE_SECONDS = 60
+_PARALLEL_LOOKUPS = 2  # anyone can cause one, so they must not crowd out other calls
+
+
+def mounted_key(path: Path) -> str:
+    """Empty if there is none, and an empty key opens nothing."""
+    try:
+        return path.read_text(encoding="utf-8").strip()
+    except OSError:
+        return ""
+
+
+class KeyDirectory:
+    def __init__(self, secrets: Api) -> None:
+        self.informer = Informer(secrets, labels=api_keys.SELECTOR)
+        self._lookups = asyncio.Semaphore(_PARALLEL_LOOKUPS)
+
+    async def find(self, identifier: str) -> api_keys.StoredKey | None:
+        name = api_keys.secret_name(identifier)
+        secret = self.informer.store.get(name)
+        # A new key may be ahead of the watch, and a broken watch may have missed a revocation.
+        if secret is None or self.informer.stale_seconds > _TRUSTED_STALE_SECONDS:
+            async with self._lookups:
+                secret = await self.informer.api.get(name)
+        return api_keys.StoredKey.from_secret(secret) if secret else None

@@ -1,0 +1,128 @@
+"""Files in a thread's sandbox: uploading, listing and downloading."""
+
+import posixpath
+import re
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+from starlette.datastructures import UploadFile
+
+from skillberth.client import ProvisionerError, Sandbox
+from skillberth.protocol import USER_DATA_ROOT
+from skillberth_gateway.agent import DEFAULT_AGENT
+from skillberth_gateway.errors import NotFoundError, RequestError
+from skillberth_gateway.routes.dependencies import Gateway, OwnThread, User, agent_for
+from skillberth_gateway.routes.uploads import multipart_schema, receiving
+from skillberth_gateway.services import Services
+from skillberth_gateway.storage.threads import Thread
+
+router = APIRouter(prefix="/threads/{thread_id}", tags=["files"])
+
+_CHUNK_BYTES = 256 * 1024
+_LONGEST_NAME_BYTES = 255
+_CONTROL = re.compile("[\0-\x1f\x7f\ud800-\udfff]")
+
+
+def sandbox_path(given: str) -> str:
+    """Takes /mnt/user-data/outputs/a, mnt/user-data/outputs/a or outputs/a."""
+    rooted = given.startswith("/") or f"/{given}/".startswith(f"{USER_DATA_ROOT}/")
+    path = posixpath.normpath(f"/{given.lstrip('/')}" if rooted else f"{USER_DATA_ROOT}/{given}")
+    if "\0" in path or not f"{path}/".startswith(f"{USER_DATA_ROOT}/"):
+        raise RequestError(f"the path must lie below {USER_DATA_ROOT}, such as outputs/report.pdf")
+    return path
+
+
+def upload_name(given: str | None) -> str:
+    name = re.split(r"[/\\]", given or "")[-1]  # some browsers send the whole path
+    if name in ("", ".", "..") or _CONTROL.search(name) or len(name.encode()) > _LONGEST_NAME_BYTES:
+        raise RequestError(
+            f"a file name has 1 to {_LONGEST_NAME_BYTES} bytes and no control characters; rename the file"
+        )
+    return name
+
+
+async def existing_sandbox(services: Services, user: str, thread: Thread) -> Sandbox:
+    if sandbox := await services.agents.sandboxes.find(user, thread.thread_id):
+        return sandbox
+    raise NotFoundError(
+        "the thread has no sandbox: none was needed yet, or it has ended and its files with it"
+    )
+
+
+async def _chunks(file: UploadFile) -> AsyncIterator[bytes]:
+    while chunk := await file.read(_CHUNK_BYTES):
+        yield chunk
+
+
+@router.post("/uploads", openapi_extra={"requestBody": {"content": multipart_schema("files", many=True)}})
+async def upload_files(
+    request: Request, thread: OwnThread, caller: User, services: Gateway
+) -> dict[str, Any]:
+    """Puts files into /mnt/user-data/uploads, replacing those of the same name. It starts the sandbox."""
+    agent_name = thread.metadata.get("assistant_id") or thread.metadata.get("graph_id") or DEFAULT_AGENT
+    agent = agent_for(caller, services, str(agent_name))
+    limits = services.settings.limits
+    async with receiving(request, limits, limits.upload_bytes) as files:
+        names = [upload_name(file.filename) for file in files]
+        if len(set(names)) < len(names):
+            raise RequestError("two of the files have the same name; rename one")
+        sandbox = await services.agents.sandboxes.find(caller.user, thread.thread_id)
+        if sandbox is None or sandbox.status != "Running":  # acquiring would set a running one's skills anew
+            sandbox = await services.agents.sandboxes.acquire(caller.user, thread.thread_id, agent)
+        stored = []
+        for name, file in zip(names, files, strict=True):
+            path = f"{USER_DATA_ROOT}/uploads/{name}"
+            await sandbox.upload(path, _chunks(file))
+            stored.append({"name": name, "path": path, "size": file.size})
+    return {"files": stored}
+
+
+@router.get("/files")
+async def list_files(
+    thread: OwnThread, caller: User, services: Gateway, path: str = "outputs"
+) -> dict[str, Any]:
+    """The files below a folder, at any depth. It starts no sandbox."""
+    folder = sandbox_path(path)
+    sandbox = await services.agents.sandboxes.find(caller.user, thread.thread_id)
+    found = await sandbox.list_dir(folder, recursive=True) if sandbox else []
+    return {
+        "files": [
+            {"name": file.name, "path": file.path, "size": file.size, "modified_time": file.modified_time}
+            for file in found
+            if not file.is_directory
+        ]
+    }
+
+
+@router.get("/files/{path:path}")
+@router.get("/artifacts/{path:path}", include_in_schema=False)
+async def download_file(thread: OwnThread, path: str, caller: User, services: Gateway) -> Response:
+    """Always as an attachment of no particular type: what a sandbox made must never run in our origin."""
+    path = sandbox_path(path)
+    pieces = (await existing_sandbox(services, caller.user, thread)).download(path)
+    try:
+        first = await anext(pieces, b"")
+    except ProvisionerError as error:
+        if error.status == 404:
+            raise NotFoundError(f"the sandbox has no file {path}") from None
+        raise
+    return StreamingResponse(
+        _joined(first, pieces),
+        media_type="application/octet-stream",
+        headers={
+            "Content-Disposition": f"attachment; filename*=UTF-8''{quote(posixpath.basename(path), safe='')}",
+            "Content-Security-Policy": "sandbox; default-src 'none'",
+        },
+    )
+
+
+async def _joined(first: bytes, rest: AsyncGenerator[bytes, None]) -> AsyncIterator[bytes]:
+    try:
+        yield first
+        async for piece in rest:
+            yield piece
+    finally:
+        await rest.aclose()

@@ -1,0 +1,30 @@
+"""Probes and metrics."""
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from skillberth_gateway.errors import UnavailableError
+from skillberth_gateway.routes.dependencies import Gateway
+
+router = APIRouter(tags=["service"])
+
+
+@router.get("/health")
+async def health() -> dict[str, str]:
+    return {"status": "ok"}
+
+
+@router.get("/ready")
+async def ready(services: Gateway) -> dict[str, str]:
+    """It stays ready while Kubernetes is away, because threads and chat do not need it."""
+    if services.runs.draining:
+        raise UnavailableError("shutting down")
+    if not services.library.synced:
+        raise UnavailableError("the skills have not been listed yet; the log says why if this lasts")
+    await services.database.query("SELECT 1")
+    return {"status": "ok"}
+
+
+@router.get("/metrics")
+async def metrics() -> Response:
+    return Response(generate_latest(), media_type=CONTENT_TYPE_LATEST)

@@ -1,0 +1,247 @@
+"""Starting, streaming, joining and cancelling runs."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Query, Response
+from fastapi.responses import StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from skillberth.kube import ApiError
+from skillberth_gateway.auth.caller import Caller
+from skillberth_gateway.errors import ConflictError, RequestError, UnprocessableError
+from skillberth_gateway.routes.dependencies import Gateway, OwnThread, PathId, User, agent_for
+from skillberth_gateway.routes.threads import merge_metadata, state_of
+from skillberth_gateway.runs.request import Identifier, Order, RunRequest, prepare
+from skillberth_gateway.runs.wire import encode, run_json
+from skillberth_gateway.services import Services
+from skillberth_gateway.storage.runs import CancelAction, Run, Status
+from skillberth_gateway.storage.threads import Thread
+
+router = APIRouter(tags=["runs"])
+
+_UNBUFFERED = {"X-Accel-Buffering": "no"}
+_RUN = "/threads/{thread_id}/runs/{run_id}"
+
+
+@dataclass(frozen=True, slots=True)
+class _Attendance:
+    """A caller who stays on the line for a run."""
+
+    services: Services
+    thread: Thread
+    run: Run
+    cancel_on_disconnect: bool = False
+
+    def stream(self, after: int = 0, modes: frozenset[str] = frozenset()) -> Response:
+        async def frames() -> AsyncIterator[bytes]:
+            names = {"messages" if mode == "messages-tuple" else mode for mode in modes}
+            async for events in self.services.runs.follow(self.thread, self.run.run_id, after):
+                wanted = [
+                    event.frame()
+                    for event in events
+                    if not names or event.name.partition("/")[0] in {*names, "metadata", "error", "end"}
+                ]
+                yield b"".join(wanted) or b": heartbeat\n\n"
+
+        return self._response(frames(), "text/event-stream", "stream")
+
+    def result(self) -> Response:
+        async def body() -> AsyncIterator[bytes]:
+            try:
+                while not (run := await self.services.runs.ended(self.thread, self.run.run_id)):
+                    yield b"\n"  # keeps proxies from closing the connection, and JSON ignores it
+                values = (
+                    {"__error__": run.error}
+                    if run.error
+                    else (await state_of(self.services, self.thread)).values
+                )
+            except RequestError as error:  # the status has been sent already
+                values = {"__error__": {"error": type(error).__name__, "message": str(error)}}
+            yield encode(values, self.thread)
+
+        return self._response(body(), "application/json", "join")
+
+    def _response(self, content: AsyncIterator[bytes], media_type: str, resume_at: str) -> Response:
+        path = _RUN.format(thread_id=self.thread.thread_id, run_id=self.run.run_id)
+        # The SDK appends Location to its base URL, which ends in /api.
+        headers = {**_UNBUFFERED, "Content-Location": f"/api{path}", "Location": f"{path}/{resume_at}"}
+        return _ThenResponse(content, media_type, headers, self._left)
+
+    async def _left(self) -> None:
+        if self.cancel_on_disconnect:
+            await self.services.runs.cancel(self.run.run_id, "interrupt")  # harmless once the run is over
+
+
+class _ThenResponse(StreamingResponse):
+    """Calls `then` however the response ends, even if its body was never started."""
+
+    def __init__(
+        self,
+        content: AsyncIterator[bytes],
+        media_type: str,
+        headers: dict[str, str],
+        then: Callable[[], Awaitable[None]],
+    ) -> None:
+        super().__init__(content, headers=headers, media_type=media_type)
+        self._then = then
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await super().__call__(scope, receive, send)
+        finally:
+            await self._then()
+
+
+async def _start(
+    services: Services, caller: Caller, thread_id: str | None, request: RunRequest, *, attended: bool = True
+) -> _Attendance:
+    order = await asyncio.to_thread(prepare, request, services.settings.limits)
+    agent_for(caller, services, order.agent)
+    with contextlib.suppress(ApiError):  # chat goes on without Kubernetes; the agent distrusts the catalog
+        await services.library.catch_up(caller.user)
+    temporary = thread_id is None and attended and request.on_completion != "keep"
+    created = None
+    if thread_id is None or request.if_not_exists == "create":
+        thread_id = thread_id or str(uuid.uuid4())
+        created = await services.threads.create(caller.user, thread_id, {"assistant_id": order.agent})
+    thread = created or await services.threads.get(caller.user, thread_id)
+    try:
+        await _check_fit(services, caller, thread, order)
+        run = await services.runs.start(caller.user, thread, order, temporary=temporary)
+    except RequestError:
+        if created and not request.if_not_exists:  # nobody knows its id
+            await services.threads.erase(created.storage_id)
+        raise
+    if thread.metadata.get("assistant_id") != order.agent:
+        with contextlib.suppress(RequestError):  # the run has begun, so the caller must get its id
+            await merge_metadata(services, caller.user, thread, {"assistant_id": order.agent})
+    return _Attendance(services, thread, run, temporary or request.on_disconnect == "cancel")
+
+
+async def _check_fit(services: Services, caller: Caller, thread: Thread, order: Order) -> None:
+    if order.checkpoint_id:
+        await state_of(services, thread, order.checkpoint_id)
+    agents = services.agents.settings.agents
+    previous, profile = agents.get(str(thread.metadata.get("assistant_id"))), agents[order.agent].profile
+    if previous and previous.profile != profile:
+        sandbox = await services.agents.sandboxes.find(caller.user, thread.thread_id)
+        if sandbox and sandbox.profile != profile:
+            raise ConflictError(
+                f"this thread's sandbox has the profile {sandbox.profile}, and {order.agent} needs {profile};"
+                " start a new thread"
+            )
+
+
+def _started(attendance: _Attendance, response: Response) -> dict[str, Any]:
+    thread, run = attendance.thread, attendance.run
+    response.headers["Content-Location"] = "/api" + _RUN.format(thread_id=thread.thread_id, run_id=run.run_id)
+    return run_json(run, thread)
+
+
+@router.post("/threads/{thread_id}/runs")
+async def create_run(
+    thread_id: Identifier, request: RunRequest, caller: User, services: Gateway, response: Response
+) -> dict[str, Any]:
+    """Starts a run in the background."""
+    return _started(await _start(services, caller, thread_id, request, attended=False), response)
+
+
+@router.post("/threads/{thread_id}/runs/stream")
+async def stream_run(thread_id: Identifier, request: RunRequest, caller: User, services: Gateway) -> Response:
+    """Starts a run and sends its events: `metadata` first, `error` if it fails, `end` last."""
+    return (await _start(services, caller, thread_id, request)).stream()
+
+
+@router.post("/threads/{thread_id}/runs/wait")
+async def wait_run(thread_id: Identifier, request: RunRequest, caller: User, services: Gateway) -> Response:
+    """Starts a run and answers with the thread's values, or with `__error__`."""
+    return (await _start(services, caller, thread_id, request)).result()
+
+
+@router.post("/runs")
+async def create_run_in_new_thread(
+    request: RunRequest, caller: User, services: Gateway, response: Response
+) -> dict[str, Any]:
+    return _started(await _start(services, caller, None, request, attended=False), response)
+
+
+@router.post("/runs/stream")
+async def stream_run_without_thread(request: RunRequest, caller: User, services: Gateway) -> Response:
+    return (await _start(services, caller, None, request)).stream()
+
+
+@router.post("/runs/wait")
+async def wait_run_without_thread(request: RunRequest, caller: User, services: Gateway) -> Response:
+    return (await _start(services, caller, None, request)).result()
+
+
+@router.get("/threads/{thread_id}/runs")
+async def list_runs(
+    thread: OwnThread,
+    services: Gateway,
+    status: Status | None = None,
+    limit: Annotated[int, Query(ge=1, le=100)] = 10,
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+) -> list[dict[str, Any]]:
+    """The newest comes first."""
+    return [
+        run_json(run, thread) for run in await services.runs.store.of_thread(thread, status, limit, offset)
+    ]
+
+
+@router.get(_RUN)
+async def get_run(thread: OwnThread, run_id: PathId, services: Gateway) -> dict[str, Any]:
+    return run_json(await services.runs.store.get(thread, run_id), thread)
+
+
+@router.delete(_RUN, status_code=204)
+async def delete_run(thread: OwnThread, run_id: PathId, services: Gateway) -> None:
+    """Forgets the run's record. Its messages stay in the thread."""
+    if (await services.runs.store.get(thread, run_id)).status == "running":
+        raise ConflictError("the run is still going; cancel it first")
+    await services.runs.store.delete(run_id)
+
+
+@router.post(f"{_RUN}/cancel", status_code=202)
+async def cancel_run(
+    thread: OwnThread,
+    run_id: PathId,
+    services: Gateway,
+    wait: bool = False,
+    action: CancelAction = "interrupt",
+) -> Response:
+    """`rollback` also takes the run's messages out of the thread. It does not undo what tools did."""
+    await services.runs.store.get(thread, run_id)
+    if not await services.runs.cancel(run_id, action):
+        raise ConflictError("the run has ended already")
+    if wait:
+        await services.runs.await_stop(thread.storage_id, run_id)
+    return Response(status_code=204 if wait else 202)
+
+
+@router.get(f"{_RUN}/join")
+async def join_run(thread: OwnThread, run_id: PathId, services: Gateway) -> Response:
+    """Waits for the run, and answers with the thread's values or with `__error__`."""
+    return _Attendance(services, thread, await services.runs.store.get(thread, run_id)).result()
+
+
+@router.get(f"{_RUN}/stream")
+async def join_stream(
+    thread: OwnThread,
+    run_id: PathId,
+    services: Gateway,
+    stream_mode: Annotated[list[str] | None, Query()] = None,
+    cancel_on_disconnect: bool = False,
+    last_event_id: Annotated[int, Header(ge=-1, le=2**31 - 1)] = 0,
+) -> Response:
+    """The run's events after Last-Event-ID, or all of them. `stream_mode` picks among the run's own modes."""
+    run = await services.runs.store.get(thread, run_id)
+    modes = frozenset(filter(None, stream_mode or ()))
+    if missing := modes - set(run.request["kwargs"]["stream_mode"]):
+        raise UnprocessableError(f"the run was started without stream_mode {', '.join(sorted(missing))}")
+    return _Attendance(services, thread, run, cancel_on_disconnect).stream(max(0, last_event_id), modes)

@@ -1,0 +1,268 @@
+"""Skills, always in the caller's own view."""
+
+import contextlib
+import io
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Query, Request
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+
+from skillberth import audit
+from skillberth.bundle import MAX_PACKED_BYTES
+from skillberth.catalog import Viewer
+from skillberth.kube import Obj
+from skillberth.package import SKILL_MD
+from skillberth_gateway.errors import (
+    ConflictError,
+    ForbiddenError,
+    NotFoundError,
+    RequestError,
+    TooLargeError,
+    UpstreamError,
+)
+from skillberth_gateway.routes.dependencies import Admin, Gateway, User
+from skillberth_gateway.routes.files import existing_sandbox, sandbox_path
+from skillberth_gateway.routes.uploads import multipart_schema, receiving
+from skillberth_gateway.runs.request import Identifier
+from skillberth_gateway.services import Services
+from skillberth_gateway.skills import views
+from skillberth_gateway.skills.switches import switch_for_everyone, switch_for_user
+
+router = APIRouter(prefix="/skills", tags=["skills"])
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Toggle(_Body):
+    enabled: StrictBool
+    scope: Literal["user", "global"] | None = Field(
+        default=None, description="Default: global for a public skill, and user for any other."
+    )
+
+
+class SandboxFile(_Body):
+    thread_id: Identifier
+    path: str = Field(max_length=4096)
+
+
+class Edit(_Body):
+    content: str = Field(min_length=1)
+    digest: str | None = Field(default=None, description="Refuse with 409 unless this is the current one.")
+
+
+class Rollback(_Body):
+    history_index: int = Field(default=-1, description="The change to undo.")
+    digest: str | None = Field(default=None, description="The revision to restore, instead of an index.")
+
+
+class Listing(BaseModel):
+    skills: list[views.Skill]
+
+
+class Detailed(views.Skill):
+    findings: list[views.Finding]
+    warnings: list[str]
+
+
+class PackageFile(BaseModel):
+    path: str
+    size: int
+    executable: bool
+
+
+class WithContent(Detailed):
+    content: str
+    files: list[PackageFile]
+
+
+def _viewer(services: Services, user: str) -> Viewer:
+    return Viewer(user, services.library.switched_off(user))
+
+
+async def _skills_of(services: Services, user: str) -> dict[str, Obj]:
+    """The winner of each name. A user's skill that is not served shows unless a shared one has its name."""
+    library = services.library
+    await library.current_for(user)
+    served = {entry.name: library.skills.store.get(entry.resource) for entry in library.catalog.listing(user)}
+    return services.user_skills.owned(user) | {name: skill for name, skill in served.items() if skill}
+
+
+async def _whole(services: Services, user: str, name: str) -> Obj:
+    known = (await _skills_of(services, user)).get(name)
+    skill = await services.library.skills.api.get(known["metadata"]["name"]) if known else None
+    if skill is None or skill["spec"].get("owner") not in (None, user):
+        raise NotFoundError(f"you have no skill {name!r}")
+    return skill
+
+
+def _listing(services: Services, user: str, skills: dict[str, Obj]) -> Listing:
+    viewer = _viewer(services, user)
+    return Listing(skills=[views.describe(skills[name], viewer) for name in sorted(skills)])
+
+
+def _detailed(services: Services, user: str, skill: Obj) -> Detailed:
+    summary = dict(views.describe(skill, _viewer(services, user)))
+    return Detailed(
+        **summary, findings=views.findings_of(skill), warnings=skill.get("status", {}).get("warnings", [])
+    )
+
+
+async def _with_content(services: Services, user: str, skill: Obj) -> WithContent:
+    files = await services.user_skills.files(skill)
+    return WithContent(
+        **dict(_detailed(services, user, skill)),
+        content=next((file.data.decode(errors="replace") for file in files if file.path == SKILL_MD), ""),
+        files=[
+            PackageFile(path=file.path, size=len(file.data), executable=file.executable) for file in files
+        ],
+    )
+
+
+async def _from_sandbox(request: Request, services: Services, user: str) -> tuple[io.BytesIO, str]:
+    try:
+        wanted = SandboxFile.model_validate_json(await request.body())
+    except ValidationError as error:
+        raise RequestValidationError([{**e, "loc": ("body", *e["loc"])} for e in error.errors()]) from None
+    thread, path = await services.threads.get(user, wanted.thread_id), sandbox_path(wanted.path)
+    content = io.BytesIO()
+    async with contextlib.aclosing((await existing_sandbox(services, user, thread)).download(path)) as pieces:
+        async for piece in pieces:
+            content.write(piece)
+            if content.tell() > MAX_PACKED_BYTES:
+                raise TooLargeError(
+                    f"a packed skill may have {MAX_PACKED_BYTES:,} bytes; remove large assets"
+                )
+    content.seek(0)
+    return content, path
+
+
+@router.get("")
+async def list_skills(caller: User, services: Gateway) -> Listing:
+    """Disabled ones included."""
+    return _listing(services, caller.user, await _skills_of(services, caller.user))
+
+
+@router.post(
+    "/install",
+    openapi_extra={
+        "requestBody": {
+            "content": {
+                **multipart_schema("file", many=False),
+                "application/json": {"schema": SandboxFile.model_json_schema()},
+            }
+        }
+    },
+)
+async def install_skill(
+    request: Request, caller: User, services: Gateway, replace: bool = False
+) -> dict[str, Any]:
+    """Adds a custom skill: an uploaded archive or SKILL.md, or such a file in a thread's sandbox."""
+    user = caller.user
+    if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        async with receiving(request, services.settings.limits, MAX_PACKED_BYTES) as (upload, *more):
+            if more:
+                raise RequestError("send one file: the skill's folder as a zip, or its SKILL.md alone")
+            skill = await services.user_skills.install(
+                user, upload.file, upload.filename or "", replace=replace
+            )
+    else:
+        content, path = await _from_sandbox(request, services, user)
+        skill = await services.user_skills.install(user, content, path, replace=replace)
+    detailed = _detailed(services, user, skill)
+    return {
+        "success": True,
+        "skill_name": detailed.name,
+        "message": f"{detailed.name} is installed.",
+        "skill": detailed,
+    }
+
+
+@router.post("/reload")
+async def reload_skills(
+    _: Admin, services: Gateway, timeout: Annotated[float, Query(gt=0, le=300)] = 30
+) -> dict[str, Any]:
+    """Reads every source again, for all replicas. `timeout` limits the wait, not the refresh."""
+    refreshed = await services.reloader.reload(timeout)
+    if failed := refreshed.failed:
+        first = f"{failed[0]['source']}: {failed[0]['message']}"
+        message = (
+            f"{len(failed)} of {refreshed.sources} sources failed, and keep serving what they did. {first}"
+        )
+        raise UpstreamError(message, **asdict(refreshed))
+    return {
+        "success": True,
+        "scope": "cluster",
+        "message": "Every source was read again.",
+        **asdict(refreshed),
+    }
+
+
+@router.get("/custom")
+async def list_custom_skills(caller: User, services: Gateway) -> Listing:
+    await services.library.current_for(caller.user)
+    return _listing(services, caller.user, services.user_skills.owned(caller.user))
+
+
+@router.get("/custom/{name}")
+async def get_custom_skill(name: str, caller: User, services: Gateway) -> WithContent:
+    if skill := await services.user_skills.find(caller.user, name):
+        return await _with_content(services, caller.user, skill)
+    raise NotFoundError(f"you have no custom skill {name!r}")
+
+
+@router.put("/custom/{name}")
+async def edit_custom_skill(name: str, edit: Edit, caller: User, services: Gateway) -> WithContent:
+    """Replaces SKILL.md. The other files stay."""
+    skill = await services.user_skills.edit(caller.user, name, edit.content, edit.digest)
+    return await _with_content(services, caller.user, skill)
+
+
+@router.delete("/custom/{name}")
+async def delete_custom_skill(name: str, caller: User, services: Gateway) -> dict[str, bool]:
+    await services.user_skills.delete(caller.user, name)
+    return {"success": True}
+
+
+@router.get("/custom/{name}/history")
+async def get_history(name: str, caller: User, services: Gateway) -> dict[str, list[views.Revision]]:
+    """The oldest revision comes first."""
+    if skill := await services.user_skills.find(caller.user, name):
+        return {"history": views.history_of(skill)}
+    raise NotFoundError(f"you have no custom skill {name!r}")
+
+
+@router.post("/custom/{name}/rollback")
+async def roll_back(name: str, caller: User, services: Gateway, to: Rollback | None = None) -> WithContent:
+    """Restores the whole package, after judging it again."""
+    to = to or Rollback()
+    skill = await services.user_skills.roll_back(caller.user, name, to.history_index, to.digest)
+    return await _with_content(services, caller.user, skill)
+
+
+@router.get("/{name}")
+async def get_skill(name: str, caller: User, services: Gateway) -> Detailed:
+    return _detailed(services, caller.user, await _whole(services, caller.user, name))
+
+
+@router.put("/{name}")
+async def toggle_skill(name: str, toggle: Toggle, caller: User, services: Gateway) -> Detailed:
+    """Anyone may switch a skill that is not public for themselves. An admin may switch any for everyone."""
+    skill = await _whole(services, caller.user, name)
+    public = skill["spec"].get("category", "public") == "public"
+    scope = toggle.scope or ("global" if public else "user")
+    if scope == "global":
+        if not caller.admin:
+            raise ForbiddenError(f"only an admin may switch {name} for everyone")
+        await switch_for_everyone(services.library, skill["metadata"]["name"], enabled=toggle.enabled)
+    elif public:
+        raise RequestError(f"{name} is public, so it is on or off for everyone")
+    elif toggle.enabled and not skill["spec"].get("enabled", True):
+        raise ConflictError(f"{name} is switched off for everyone; an admin can switch it on")
+    else:
+        await switch_for_user(services.library, caller.user, name, enabled=toggle.enabled)
+    audit.emit(audit.Action.SKILL_TOGGLED, user=caller.user, skill=name, enabled=toggle.enabled, scope=scope)
+    return _detailed(services, caller.user, await _whole(services, caller.user, name))

@@ -1,0 +1,183 @@
+"""Threads, their state and history, and their active skills."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Response
+from langchain_core.runnables import RunnableConfig
+from langgraph.types import StateSnapshot
+from pydantic import BaseModel, ConfigDict, Field
+
+from skillberth_gateway.errors import ConflictError, NotFoundError
+from skillberth_gateway.routes.dependencies import Gateway, OwnThread, PathId, User, json_reply
+from skillberth_gateway.runs.request import Checkpoint, Identifier, checked_metadata
+from skillberth_gateway.runs.wire import encode, state_json, thread_json
+from skillberth_gateway.services import Services
+from skillberth_gateway.storage.threads import Status, Thread
+
+router = APIRouter(prefix="/threads", tags=["threads"])
+
+_Step = Annotated[int, Field(ge=-1, le=10**9)]
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # an option that is not supported must not seem to work
+
+
+class ThreadPatch(_Body):
+    metadata: dict[str, Any] | None = None
+
+
+class NewThread(ThreadPatch):
+    thread_id: Identifier | None = None
+    assistant_id: str | None = None
+    if_exists: Literal["raise", "do_nothing"] | None = None
+
+
+class ThreadSearch(_Body):
+    metadata: dict[str, Any] | None = None
+    ids: list[str] | None = Field(default=None, max_length=1000)
+    status: Status | None = None
+    sort_by: Literal["thread_id", "status", "created_at", "updated_at"] = "updated_at"
+    sort_order: Literal["asc", "desc"] = "desc"
+    select: list[str] | None = Field(default=None, description="Leave out `values` for a quick listing.")
+    limit: int = Field(default=10, ge=1, le=1000)
+    offset: int = Field(default=0, ge=0)
+
+
+class StateQuery(BaseModel):
+    checkpoint: Checkpoint
+
+
+class HistoryQuery(BaseModel):
+    limit: int = Field(default=10, ge=1, le=100)
+    before: Checkpoint | Identifier | None = None
+    metadata: dict[Literal["source", "step"], Identifier | _Step] | None = None
+
+
+def _config(thread: Thread, checkpoint_id: str | None = None) -> RunnableConfig:
+    chosen = {"checkpoint_id": checkpoint_id} if checkpoint_id else {}
+    return {"configurable": {"thread_id": thread.storage_id, "checkpoint_ns": "", **chosen}}
+
+
+async def state_of(services: Services, thread: Thread, checkpoint_id: str | None = None) -> StateSnapshot:
+    state = await services.agents.graph().aget_state(_config(thread, checkpoint_id))
+    if checkpoint_id and state.created_at is None:
+        raise NotFoundError(f"thread {thread.thread_id!r} has no checkpoint {checkpoint_id!r}")
+    return state
+
+
+async def merge_metadata(services: Services, user: str, thread: Thread, added: Mapping[str, Any]) -> None:
+    limits = services.settings.limits
+    while not await services.threads.replace_metadata(
+        thread, checked_metadata({**thread.metadata, **added}, limits)
+    ):
+        thread = await services.threads.get(user, thread.thread_id)
+
+
+async def _whole(services: Services, thread: Thread) -> Response:
+    return json_reply(thread_json(thread, (await state_of(services, thread)).values), thread)
+
+
+async def _matching(services: Services, user: str, search: ThreadSearch) -> list[Thread]:
+    return [
+        thread
+        for thread in await services.threads.of_user(user)
+        if search.status in (None, thread.status)
+        and (not search.ids or thread.thread_id in search.ids)
+        and (search.metadata or {}).items() <= thread.metadata.items()
+    ]
+
+
+@router.post("")
+async def create_thread(body: NewThread, caller: User, services: Gateway) -> Response:
+    chosen = {"assistant_id": body.assistant_id} if body.assistant_id else {}
+    metadata = checked_metadata({**(body.metadata or {}), **chosen}, services.settings.limits)
+    thread_id = body.thread_id or str(uuid.uuid4())
+    if thread := await services.threads.create(caller.user, thread_id, metadata):
+        return json_reply(thread_json(thread, {}), thread)
+    if body.if_exists != "do_nothing":
+        raise ConflictError(f"you have a thread {thread_id!r} already; choose another id, or set if_exists")
+    return await _whole(services, await services.threads.get(caller.user, thread_id))
+
+
+@router.post("/search")
+async def search_threads(search: ThreadSearch, caller: User, services: Gateway) -> Response:
+    found = await _matching(services, caller.user, search)
+    found.sort(key=lambda thread: getattr(thread, search.sort_by), reverse=search.sort_order == "desc")
+    with_values = not search.select or "values" in search.select
+    page = []
+    for thread in found[search.offset : search.offset + search.limit]:
+        whole = thread_json(thread, (await state_of(services, thread)).values if with_values else None)
+        page.append(encode({name: whole[name] for name in search.select or whole if name in whole}, thread))
+    return Response(b"[%s]" % b",".join(page), media_type="application/json")
+
+
+@router.post("/count")
+async def count_threads(search: ThreadSearch, caller: User, services: Gateway) -> int:
+    return len(await _matching(services, caller.user, search))
+
+
+@router.get("/{thread_id}")
+async def get_thread(thread: OwnThread, services: Gateway) -> Response:
+    return await _whole(services, thread)
+
+
+@router.patch("/{thread_id}")
+async def update_thread(body: ThreadPatch, thread: OwnThread, caller: User, services: Gateway) -> Response:
+    """Merges the metadata."""
+    await merge_metadata(services, caller.user, thread, body.metadata or {})
+    return await _whole(services, await services.threads.get(caller.user, thread.thread_id))
+
+
+@router.delete("/{thread_id}", status_code=204)
+async def delete_thread(thread: OwnThread, caller: User, services: Gateway) -> None:
+    """Cancels its run and ends its sandbox, files included."""
+    await services.runs.stop_thread(thread.storage_id)
+    await services.agents.sandboxes.release(
+        caller.user, thread.thread_id
+    )  # first, so a failure can be retried
+    await services.threads.hide(thread)
+    await services.runs.erase(thread.storage_id)
+
+
+@router.get("/{thread_id}/state")
+async def get_state(thread: OwnThread, services: Gateway) -> Response:
+    return json_reply(state_json(await state_of(services, thread)), thread)
+
+
+@router.get("/{thread_id}/state/{checkpoint_id}")
+async def get_state_by_id(thread: OwnThread, checkpoint_id: PathId, services: Gateway) -> Response:
+    return json_reply(state_json(await state_of(services, thread, checkpoint_id)), thread)
+
+
+@router.post("/{thread_id}/state/checkpoint")
+async def get_state_at(query: StateQuery, thread: OwnThread, services: Gateway) -> Response:
+    return json_reply(state_json(await state_of(services, thread, query.checkpoint.checkpoint_id)), thread)
+
+
+@router.post("/{thread_id}/history")
+async def get_history(query: HistoryQuery, thread: OwnThread, services: Gateway) -> Response:
+    """The newest state comes first."""
+    before = query.before.checkpoint_id if isinstance(query.before, Checkpoint) else query.before
+    states = services.agents.graph().aget_state_history(
+        _config(thread),
+        filter={str(name): value for name, value in (query.metadata or {}).items()},
+        before=_config(thread, before) if before else None,
+        limit=query.limit,
+    )
+    return json_reply([state_json(state) async for state in states], thread)
+
+
+@router.get("/{thread_id}/skill-context")
+async def get_skill_context(thread: OwnThread, services: Gateway) -> Response:
+    """The skills that the agent has read in this thread, and that now limit its tools."""
+    return json_reply({"skill_context": await services.agents.skill_context(thread.storage_id)}, thread)
+
+
+@router.delete("/{thread_id}/skill-context", status_code=204)
+async def clear_skill_context(thread: OwnThread, services: Gateway) -> None:
+    async with services.runs.holding(thread):
+        if await services.agents.skill_context(thread.storage_id):
+            await services.agents.clear_skill_context(thread.storage_id)

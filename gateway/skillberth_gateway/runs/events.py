@@ -1,0 +1,70 @@
+"""A run's events: numbered, held in memory while they are new, and stored in batches for everyone else."""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from skillberth_gateway.storage.runs import RunStore
+
+_BYTES_IN_MEMORY = 256 * 1024
+
+
+class Event(NamedTuple):
+    id: int | None  # None for `error` and `end`, which come from the run's status
+    name: str
+    data: bytes  # one line of JSON
+
+    def frame(self) -> bytes:
+        numbered = b"" if self.id is None else b"id: %d\n" % self.id
+        return b"event: %s\ndata: %s\n%s\n" % (self.name.encode(), self.data, numbered)
+
+
+def last_events(error: object) -> Iterator[Event]:
+    if error:
+        yield Event(None, "error", json.dumps(error).encode())
+    yield Event(None, "end", b"null")
+
+
+def unpacked(batches: Iterable[bytes], after: int) -> list[Event]:
+    lines = (line.split(b" ", 2) for batch in batches for line in batch.split(b"\n"))
+    return [Event(int(number), name.decode(), data) for number, name, data in lines if int(number) > after]
+
+
+class EventLog:
+    def __init__(self, store: RunStore, run_id: str) -> None:
+        self.changed = asyncio.Event()  # replaced each time that it is set
+        self._store = store
+        self._run_id = run_id
+        self._recent: deque[Event] = deque()
+        self._bytes = 0
+        self._last = 0
+        self._stored = 0
+
+    def add(self, name: str, data: bytes) -> None:
+        self._last += 1
+        self._recent.append(Event(self._last, name, data))
+        self._bytes += len(data)
+        self.wake()
+
+    def wake(self) -> None:
+        self.changed.set()
+        self.changed = asyncio.Event()
+
+    def after(self, event_id: int) -> list[Event] | None:
+        """None if some of them are only in the database by now."""
+        wanted = max(0, self._last - event_id)
+        return None if wanted > len(self._recent) else list(islice(reversed(self._recent), wanted))[::-1]
+
+    async def store(self) -> None:
+        last = self._last
+        if new := self.after(self._stored):
+            batch = b"\n".join(
+                b"%d %s %s" % (event.id or 0, event.name.encode(), event.data) for event in new
+            )
+            await self._store.add_events(self._run_id, last, batch)
+            self._stored = last
+        while self._bytes > _BYTES_IN_MEMORY and len(self._recent) > self._last - self._stored:
+            self._bytes -= len(self._recent.popleft().data)

@@ -1,0 +1,142 @@
+"""One run on this replica, from its first event to its stored outcome."""
+
+import asyncio
+import contextlib
+import logging
+import time
+import traceback
+from dataclasses import dataclass
+
+from langchain_core.runnables import RunnableConfig
+from prometheus_client import Counter, Gauge, Histogram
+
+from skillberth.errors import SkillberthError
+from skillberth_gateway.agent import AgentRuntime, RunContext
+from skillberth_gateway.runs.events import EventLog
+from skillberth_gateway.runs.request import Order
+from skillberth_gateway.runs.wire import Translator, encode
+from skillberth_gateway.storage.database import Database, StorageError
+from skillberth_gateway.storage.runs import GATEWAY_STOPPED, Failure, RunStore, Status
+from skillberth_gateway.storage.threads import Thread, ThreadStore
+
+_STORE_INTERVAL_SECONDS = 0.25
+_UNWIND_SECONDS = 10
+
+_RUNS = Counter("skillberth_runs", "Runs that have ended.", ["agent", "status"])
+_ACTIVE = Gauge("skillberth_runs_active", "Runs in progress on this replica.")
+_SECONDS = Histogram(
+    "skillberth_run_seconds", "How long runs took.", buckets=(0.1, 0.5, 1, 2.5, 5, 15, 60, 300, 900, 3600)
+)
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    status: Status
+    error: Failure | None = None
+    roll_back: bool = False
+
+
+CANCELLED = {"interrupt": Outcome("interrupted"), "rollback": Outcome("interrupted", roll_back=True)}
+SHUT_DOWN = Outcome("error", GATEWAY_STOPPED)
+LEASE_LOST = Outcome(
+    "error",
+    {
+        "error": "StorageError",
+        "message": "the gateway lost its database during this run; send the message again",
+    },
+)
+
+
+class Execution:
+    def __init__(
+        self, order: Order, thread: Thread, context: RunContext, agents: AgentRuntime, database: Database
+    ) -> None:
+        self.log = EventLog(RunStore(database), context.run_id)
+        self.renewed = time.monotonic()
+        self._order = order
+        self._thread = thread
+        self._context = context
+        self._agents = agents
+        self._database = database
+        self._stop: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self._began_after: str | None = None
+        self._emit("metadata", {"run_id": context.run_id, "thread_id": thread.thread_id, "attempt": 1})
+
+    def stop(self, outcome: Outcome) -> None:
+        if not self._stop.done():
+            self._stop.set_result(outcome)
+
+    async def run(self, seconds: float) -> None:
+        """End it with `stop`, never by cancelling: the outcome still has to be stored."""
+        message = f"the run reached its limit of {seconds:g} s; send another message to go on"
+        timed_out = Outcome("timeout", {"error": "RunTimeout", "message": message})
+        timer = asyncio.get_running_loop().call_later(seconds, self.stop, timed_out)
+        with _ACTIVE.track_inprogress(), _SECONDS.time():
+            outcome = await self._supervise(asyncio.create_task(self._stream()))
+        timer.cancel()
+        _RUNS.labels(self._order.agent, outcome.status).inc()
+        details = {"run": self._context.run_id, "user": self._context.user, "agent": self._order.agent}
+        _log.info(
+            "run ended", extra={**details, "thread_id": self._thread.thread_id, "status": outcome.status}
+        )
+        try:
+            await self._conclude(outcome)
+        except Exception as error:  # its lease runs out, and that frees the thread
+            _log.warning("cannot store the end of a run: %s", self._context.mask(str(error)), extra=details)
+
+    async def _supervise(self, work: asyncio.Task[Outcome]) -> Outcome:
+        either: list[asyncio.Future[Outcome]] = [work, self._stop]
+        while not (work.done() or self._stop.done()):
+            await asyncio.wait(either, timeout=_STORE_INTERVAL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            with contextlib.suppress(StorageError):  # the next batch includes these
+                await self.log.store()
+        if not self._stop.done():
+            return SHUT_DOWN if work.cancelled() else work.result()
+        for _ in range(2):  # the first lets the graph finish a write; the second ends one that hangs
+            work.cancel()
+            await asyncio.wait([work], timeout=_UNWIND_SECONDS)
+        return self._stop.result()
+
+    async def _stream(self) -> Outcome:
+        config: RunnableConfig = {"configurable": {"thread_id": self._thread.storage_id}}
+        if self._order.checkpoint_id:
+            config["configurable"] |= {"checkpoint_ns": "", "checkpoint_id": self._order.checkpoint_id}
+        translator = Translator(self._order.modes)
+        try:
+            self._began_after = await self._database.latest_checkpoint(self._thread.storage_id)
+            async for mode, data in self._agents.graph(self._order.agent).astream(
+                {"messages": self._order.messages},
+                config,
+                context=self._context,
+                stream_mode=translator.graph_modes,
+                durability="sync",
+            ):
+                for name, content in translator.events(mode, data):
+                    self._emit(name, content)
+        except Exception as error:
+            return Outcome("error", self._describe(error))
+        if self._context.failure:
+            return Outcome("error", {"error": "AgentError", "message": self._context.failure})
+        return Outcome("success")
+
+    def _emit(self, name: str, content: object) -> None:
+        self.log.add(name, encode(content, self._thread))
+
+    def _describe(self, error: Exception) -> Failure:
+        if isinstance(error, SkillberthError):
+            return {"error": type(error).__name__, "message": self._context.mask(str(error))}
+        trace = self._context.mask("".join(traceback.format_exception(error)))
+        _log.error("a run failed", extra={"run": self._context.run_id, "exception": trace})
+        message = f"the run failed with {type(error).__name__}; look for its id in the gateway's log"
+        return {"error": "InternalError", "message": message}
+
+    async def _conclude(self, outcome: Outcome) -> None:
+        runs, run_id = RunStore(self._database), self._context.run_id
+        # Without the lease, later checkpoints may be another run's.
+        if outcome.roll_back and self._began_after is not None and await runs.leases([run_id], renew=True):
+            await self._database.drop_checkpoints_after(self._thread.storage_id, self._began_after)
+        await self.log.store()
+        await ThreadStore(self._database).touch(self._thread)
+        await runs.finish(run_id, outcome.status, outcome.error)

@@ -1,0 +1,235 @@
+"""Starts this replica's runs, keeps their leases, and cancels or follows the runs of any replica.
+
+Replicas talk only through the database, by polling: that needs no session state, so it survives
+failovers and connection poolers.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+import uuid
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from skillberth_gateway.agent import AgentRuntime, RunContext
+from skillberth_gateway.errors import ConflictError, StillWorkingError, TooManyError, UnavailableError
+from skillberth_gateway.runs.events import Event, last_events, unpacked
+from skillberth_gateway.runs.execution import CANCELLED, LEASE_LOST, SHUT_DOWN, Execution
+from skillberth_gateway.runs.request import Order
+from skillberth_gateway.settings import Limits
+from skillberth_gateway.storage.database import Database, StorageError
+from skillberth_gateway.storage.runs import CancelAction, Run, RunStore
+from skillberth_gateway.storage.threads import Thread, ThreadStore
+
+LEASE_SECONDS = 20.0
+_POLL_SECONDS = 0.2
+_QUIET_SECONDS = 10  # after this, a follower is given the chance to send a heartbeat
+_STOP_SECONDS = 45  # enough for a dead replica's lease to run out
+_EVENTS_KEPT_SECONDS = 600
+_HIDDEN_KEPT_SECONDS = 30  # a run without a thread still has its result read
+_BATCHES_AT_ONCE = 16
+
+_log = logging.getLogger(__name__)
+
+
+class Supervisor:
+    def __init__(
+        self, database: Database, agents: AgentRuntime, limits: Limits, lease_seconds: float = LEASE_SECONDS
+    ) -> None:
+        self.store = RunStore(database)
+        self.draining = False
+        self._threads = ThreadStore(database)
+        self._database = database
+        self._agents = agents
+        self._limits = limits
+        self._lease_seconds = lease_seconds
+        self._live: dict[str, Execution] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._admission = asyncio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        if not self._database.shared:
+            await self.store.end_abandoned(0)  # nobody else can be running them
+        chores = [asyncio.create_task(self._keep_leases()), asyncio.create_task(self._sweep())]
+        try:
+            yield
+        finally:
+            await self.drain(0)
+            for chore in chores:
+                chore.cancel()
+            await asyncio.wait(chores)
+
+    async def drain(self, seconds: float) -> None:
+        """Takes no more runs, and ends those that do not finish in time."""
+        self.draining = True
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=seconds)
+        for execution in self._live.values():
+            execution.stop(SHUT_DOWN)
+        if self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def start(self, user: str, thread: Thread, order: Order, *, temporary: bool = False) -> Run:
+        """A temporary thread is deleted with its sandbox after the run."""
+        if order.multitask_strategy != "reject":
+            await self.stop_thread(thread.storage_id, order.multitask_strategy)
+        async with self._admission:
+            await self._check_limits(user)
+            run = await self.store.begin(str(uuid.uuid4()), thread, order.agent, order.record)
+            if run is None:
+                raise _busy(thread)
+            context = RunContext(user=user, thread=thread.thread_id, run_id=run.run_id, secrets=order.secrets)
+            self._live[run.run_id] = Execution(order, thread, context, self._agents, self._database)
+        task = asyncio.create_task(self._execute(run.run_id, user, thread, temporary))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return run
+
+    @contextlib.asynccontextmanager
+    async def holding(self, thread: Thread) -> AsyncIterator[None]:
+        """Keeps runs off the thread for a short change to its state."""
+        hold = str(uuid.uuid4())
+        if await self.store.begin(hold, thread, None, {}) is None:
+            raise _busy(thread)
+        try:
+            async with asyncio.timeout(self._lease_seconds):
+                yield
+        finally:
+            await self.store.delete(hold)
+
+    async def cancel(self, run_id: str, action: CancelAction) -> bool:
+        """False if the run has ended already."""
+        running = await self.store.request_cancel(run_id, action)
+        self.cancel_here(run_id, action)
+        return running
+
+    def cancel_here(self, run_id: str, action: CancelAction) -> None:
+        if execution := self._live.get(run_id):
+            execution.stop(CANCELLED[action])
+
+    async def stop_thread(self, storage_id: str, action: CancelAction = "interrupt") -> None:
+        """Returns once the run that the thread has now is over."""
+        if run_id := await self.store.holder(storage_id):
+            await self.cancel(run_id, action)
+            await self.await_stop(storage_id, run_id)
+
+    async def await_stop(self, storage_id: str, run_id: str) -> None:
+        deadline = time.monotonic() + _STOP_SECONDS
+        while await self.store.holder(storage_id) == run_id:
+            if time.monotonic() > deadline:
+                raise StillWorkingError("the run has been told to stop and has not yet done so; try again")
+            await self._change_in(run_id, _POLL_SECONDS)
+
+    async def erase(self, storage_id: str) -> None:
+        """Removes a hidden thread."""
+        await self.stop_thread(storage_id)
+        await self._threads.erase(storage_id)
+
+    async def ended(self, thread: Thread, run_id: str) -> Run | None:
+        """The run once it is over, or None if it is still going after a few seconds."""
+        deadline = time.monotonic() + _QUIET_SECONDS
+        while time.monotonic() < deadline:
+            if run_id not in self._live:
+                run = await self.store.get(thread, run_id)
+                if run.status != "running":
+                    return run
+            await self._change_in(run_id, _QUIET_SECONDS)
+        return None
+
+    async def follow(self, thread: Thread, run_id: str, after: int) -> AsyncGenerator[list[Event], None]:
+        """The run's events, up to `end`. An empty list says that there has been nothing for a while."""
+        heard = time.monotonic()
+        while True:
+            execution = self._live.get(run_id)
+            events = execution.log.after(after) if execution else None
+            if events is None:
+                # The status first: once it says that the run is over, every event has been stored.
+                run = await self.store.find(thread.storage_id, run_id)
+                events = unpacked(await self.store.events_after(run_id, after, _BATCHES_AT_ONCE), after)
+                if not events and (run is None or run.status != "running"):
+                    yield list(last_events(run and run.error))
+                    return
+            if events or time.monotonic() - heard >= _QUIET_SECONDS:
+                after, heard = (events and events[-1].id) or after, time.monotonic()
+                yield events
+            else:
+                await self._change_in(run_id, _QUIET_SECONDS)
+
+    async def _change_in(self, run_id: str, seconds: float) -> None:
+        """Returns when it is worth looking at the run again."""
+        if execution := self._live.get(run_id):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await execution.log.changed.wait()
+        else:
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _check_limits(self, user: str) -> None:
+        if await self.store.running_for(user) >= self._limits.runs_per_user:
+            raise TooManyError(
+                f"you have {self._limits.runs_per_user} runs in progress, which is the limit;"
+                " wait for one to end, or cancel one"
+            )
+        if len(self._live) >= self._limits.runs:
+            raise TooManyError(f"the gateway is at its limit of {self._limits.runs} runs; try again shortly")
+        if self.draining:
+            raise UnavailableError("this gateway is shutting down; try again")
+
+    async def _execute(self, run_id: str, user: str, thread: Thread, temporary: bool) -> None:
+        execution = self._live[run_id]
+        try:
+            if temporary:
+                with contextlib.suppress(StorageError):  # the run will fail and say so
+                    await self._threads.hide(thread)
+            await execution.run(self._limits.run_seconds)
+        finally:
+            del self._live[run_id]
+            execution.log.wake()
+        if temporary:
+            try:
+                await self._agents.sandboxes.release(user, thread.thread_id)
+            except Exception as error:
+                _log.warning("a temporary sandbox is left to its idle timeout: %s", error)
+
+    async def _keep_leases(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if live := dict(self._live):
+                await self._check_leases(live)
+
+    async def _check_leases(self, live: dict[str, Execution]) -> None:
+        now = time.monotonic()
+        renew = now - min(execution.renewed for execution in live.values()) > self._lease_seconds / 10
+        try:
+            async with asyncio.timeout(self._lease_seconds / 4):
+                held = await self.store.leases(live, renew=renew)
+        except Exception as error:
+            _log.warning("cannot renew the leases of runs: %r", error)
+            # Stop well before another replica may give the thread to a new run.
+            held = {run_id: None for run_id in live if now - live[run_id].renewed < self._lease_seconds / 2}
+            renew = False
+        for run_id, execution in live.items():
+            if run_id not in held:
+                execution.stop(LEASE_LOST)
+            elif action := held[run_id]:
+                execution.stop(CANCELLED[action])
+            if renew:
+                execution.renewed = now
+
+    async def _sweep(self) -> None:
+        """Finishes what a replica that died has left."""
+        while True:
+            await asyncio.sleep(self._lease_seconds / 10)
+            try:
+                for run_id in await self.store.end_abandoned(self._lease_seconds):
+                    _log.warning("ended a run whose gateway has gone", extra={"run": run_id})
+                await self.store.forget_events(_EVENTS_KEPT_SECONDS)
+                for storage_id in await self._threads.left_hidden(_HIDDEN_KEPT_SECONDS):
+                    await self._threads.erase(storage_id)
+            except Exception as error:
+                _log.warning("cannot tidy the database: %r", error)
+
+
+def _busy(thread: Thread) -> ConflictError:
+    return ConflictError(f"thread {thread.thread_id!r} is busy with a run; wait for it, or cancel it")

@@ -1,0 +1,121 @@
+"""LangGraph's objects, in the JSON and the events that its SDK reads."""
+
+import dataclasses
+import json
+import time
+from collections.abc import Iterator, Set
+from typing import Any
+
+from langchain_core.messages import AIMessageChunk, BaseMessage, message_chunk_to_message
+from langgraph.types import StateSnapshot
+from pydantic import BaseModel
+
+from skillberth.logs import timestamp
+from skillberth_gateway.runs.request import StreamMode
+from skillberth_gateway.storage.runs import Run
+from skillberth_gateway.storage.threads import Thread
+
+_PARTIAL_INTERVAL_SECONDS = 0.1
+
+
+def encode(value: object, thread: Thread) -> bytes:
+    """One line of JSON, in which the thread has the id that its user gave it."""
+    text = json.dumps(value, default=_plain, ensure_ascii=False, separators=(",", ":"))
+    for separator in "\x85\u2028\u2029":  # some clients would end the event's line there
+        text = text.replace(separator, f"\\u{ord(separator):04x}")
+    return text.replace(thread.storage_id, thread.thread_id).encode("utf-8", "replace")
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, BaseModel):
+        return value.model_dump(warnings=False)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Set):
+        return list(value)
+    return type(value).__name__  # never its text: an exception or a runtime object can hold a secret
+
+
+def run_json(run: Run, thread: Thread) -> dict[str, Any]:
+    return {
+        "run_id": run.run_id,
+        "thread_id": thread.thread_id,
+        "assistant_id": run.assistant_id,
+        "status": run.status,
+        "error": run.error,
+        "created_at": timestamp(run.created_at),
+        "updated_at": timestamp(run.updated_at),
+        **run.request,
+    }
+
+
+def thread_json(thread: Thread, values: object) -> dict[str, Any]:
+    return {
+        "thread_id": thread.thread_id,
+        "status": thread.status,
+        "metadata": thread.metadata,
+        "created_at": timestamp(thread.created_at),
+        "updated_at": timestamp(thread.updated_at),
+        "values": values,
+        "interrupts": {},
+    }
+
+
+def state_json(state: StateSnapshot) -> dict[str, Any]:
+    def checkpoint(config: Any) -> dict[str, Any] | None:
+        names = ("thread_id", "checkpoint_ns", "checkpoint_id")
+        return {name: config["configurable"].get(name) for name in names} if config else None
+
+    current, parent = checkpoint(state.config), checkpoint(state.parent_config)
+    return {
+        "values": state.values,
+        "next": state.next,
+        "checkpoint": current,
+        "checkpoint_id": current and current["checkpoint_id"],
+        "parent_checkpoint": parent,
+        "parent_checkpoint_id": parent and parent["checkpoint_id"],
+        "metadata": state.metadata or {},
+        "created_at": state.created_at,
+        "tasks": [
+            {"id": task.id, "name": task.name, "error": task.error, "interrupts": [], "result": task.result}
+            for task in state.tasks
+        ],
+        "interrupts": [],
+    }
+
+
+class Translator:
+    """Turns the parts of one graph stream into the events of the modes that the caller asked for."""
+
+    def __init__(self, modes: Set[StreamMode]) -> None:
+        self._modes = modes
+        self._growing: dict[str | None, list[AIMessageChunk]] = {}
+        self._last_partial = 0.0
+
+    @property
+    def graph_modes(self) -> list[Any]:
+        return sorted({"messages" if mode == "messages-tuple" else mode for mode in self._modes})
+
+    def events(self, mode: str, data: Any) -> Iterator[tuple[str, object]]:
+        if mode != "messages":
+            yield mode, data
+            return
+        if "messages-tuple" in self._modes:
+            yield "messages", data
+        if "messages" in self._modes:
+            yield from self._whole_messages(*data)
+
+    def _whole_messages(self, message: BaseMessage, metadata: object) -> Iterator[tuple[str, object]]:
+        if message.id not in self._growing:
+            yield "messages/metadata", {message.id: {"metadata": metadata}}
+        if not isinstance(message, AIMessageChunk):
+            yield "messages/complete", [message]
+            return
+        chunks = self._growing.setdefault(message.id, [])
+        chunks.append(message)
+        # Each partial event repeats the text so far, so skipping some loses nothing.
+        due = time.monotonic() - self._last_partial >= _PARTIAL_INTERVAL_SECONDS
+        if due or message.chunk_position == "last":
+            chunks[:] = [chunks[0] + chunks[1:]]
+            self._last_partial = time.monotonic()
+            yield "messages/partial", [message_chunk_to_message(chunks[0])]

@@ -1,0 +1,123 @@
+"""Builds the gateway from its cluster and environment, and serves it until it is told to stop."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import signal
+import socket
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+import httpx
+import uvicorn
+
+from skillberth.client import Provisioner
+from skillberth.errors import SkillberthError
+from skillberth.kube import Kube, kinds
+from skillberth.naming import users_namespace
+from skillberth_gateway.agent import AgentRuntime
+from skillberth_gateway.app import create_app
+from skillberth_gateway.auth.authenticator import Authenticator
+from skillberth_gateway.auth.keys import KeyDirectory, mounted_key
+from skillberth_gateway.auth.oidc import OidcVerifier
+from skillberth_gateway.runs.supervisor import Supervisor
+from skillberth_gateway.services import Services
+from skillberth_gateway.settings import Environment, GatewaySettings
+from skillberth_gateway.skills.custom import UserSkills
+from skillberth_gateway.skills.library import ClusterLibrary
+from skillberth_gateway.skills.reload import Reloader
+from skillberth_gateway.storage.database import Database
+from skillberth_gateway.storage.threads import ThreadStore
+from skillberth_gateway.storage.writes import RecentWrites
+
+_DRAIN_SECONDS = 20  # within the Pod's 30 s of grace
+_KEEP_ALIVE_SECONDS = 75  # longer than the idle time of common proxies, which would else meet a closed socket
+
+_log = logging.getLogger(__name__)
+
+
+class Server(uvicorn.Server):
+    def __init__(self, services: Services, host: str, port: int) -> None:
+        super().__init__(
+            uvicorn.Config(
+                create_app(services),
+                host=host,
+                port=port,
+                log_config=None,
+                access_log=False,
+                server_header=False,
+                lifespan="off",
+                ws="none",
+                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+                timeout_graceful_shutdown=_DRAIN_SECONDS + 3,
+            )
+        )
+        self._runs = services.runs
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await asyncio.gather(self._runs.drain(_DRAIN_SECONDS), super().shutdown(sockets))
+
+
+async def serve(values: Mapping[str, Any], environment: Environment) -> None:
+    async with _assembled(values, environment) as services, services.runs.running():
+        if not services.agents.settings.model.name:
+            _log.warning(
+                "no model is configured, so everything but chat works; set the Helm value model.name"
+            )
+        # Uvicorn sends itself the signal again when it has stopped, which would skip our clean-up.
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        _log.info("serving", extra={"port": environment.listen_port})
+        await Server(services, environment.listen_host, environment.listen_port).serve()
+
+
+@contextlib.asynccontextmanager
+async def _assembled(values: Mapping[str, Any], environment: Environment) -> AsyncIterator[Services]:
+    settings = GatewaySettings.model_validate(values.get("gateway", {}))
+    if settings.oidc.issuer and not (settings.oidc.audience or settings.oidc.client_id):
+        raise SkillberthError("gateway.oidc.issuer needs clientId or audience, or any app's token would do")
+    async with contextlib.AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        database = await enter(_open_database(environment))
+        kube = await enter(await Kube.connect(environment.namespace))
+        provisioner_key = mounted_key(environment.keys_dir / "gateway")
+        provisioner = await enter(Provisioner(environment.provisioner_url, provisioner_key))
+        writes = RecentWrites(database) if database.shared else None
+        library = await enter(ClusterLibrary(kube, writes).watching(wait=False))
+        user_skills = UserSkills(library, values)
+        agents = AgentRuntime(
+            values,
+            library=library,
+            provisioner=provisioner,
+            checkpointer=database.checkpointer,
+            custom_skills=user_skills,
+        )
+        keys = KeyDirectory(kube.api(kinds.SECRET, users_namespace(kube.namespace)))
+        stack.callback(asyncio.create_task(keys.informer.run()).cancel)
+        oidc = OidcVerifier(settings.oidc, await enter(httpx.AsyncClient())) if settings.oidc.issuer else None
+        admin_key = functools.partial(mounted_key, environment.keys_dir / "gateway-admin")
+        yield Services(
+            values=values,
+            settings=settings,
+            authenticator=Authenticator(admin_key, keys.find, oidc),
+            kube=kube,
+            provisioner=provisioner,
+            library=library,
+            user_skills=user_skills,
+            reloader=Reloader(library),
+            agents=agents,
+            database=database,
+            threads=ThreadStore(database),
+            runs=Supervisor(database, agents, settings.limits),
+        )
+
+
+def _open_database(environment: Environment) -> contextlib.AbstractAsyncContextManager[Database]:
+    """Imports only the driver that is needed."""
+    if environment.database_url:
+        from skillberth_gateway.storage.postgres import open_postgres
+
+        return open_postgres(environment.database_url.get_secret_value())
+    from skillberth_gateway.storage.sqlite import open_sqlite
+
+    return open_sqlite(environment.data_dir)

@@ -1,0 +1,33 @@
+"""Everything that a route can use. `server` builds it from a cluster; tests build it from parts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from skillberth.client import Provisioner
+from skillberth.kube import Kube
+from skillberth_gateway.agent import AgentRuntime
+from skillberth_gateway.auth.authenticator import Authenticator
+from skillberth_gateway.runs.supervisor import Supervisor
+from skillberth_gateway.settings import GatewaySettings
+from skillberth_gateway.skills.custom import UserSkills
+from skillberth_gateway.skills.library import ClusterLibrary
+from skillberth_gateway.skills.reload import Reloader
+from skillberth_gateway.storage.database import Database
+from skillberth_gateway.storage.threads import ThreadStore
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    values: Mapping[str, Any]  # the Helm values
+    settings: GatewaySettings
+    authenticator: Authenticator
+    kube: Kube
+    provisioner: Provisioner
+    library: ClusterLibrary
+    user_skills: UserSkills
+    reloader: Reloader
+    agents: AgentRuntime
+    database: Database
+    threads: ThreadStore
+    runs: Supervisor

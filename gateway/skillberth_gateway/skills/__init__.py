@@ -1,0 +1,1 @@
+"""Skills as the gateway sees and changes them. Nothing here knows HTTP."""

@@ -1,0 +1,232 @@
+"""A user's own skills. Every change is judged here, stored as a bundle, and then admitted by the operator."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+from typing import IO, Any
+
+from skillberth import audit, bundle
+from skillberth.bundle import File
+from skillberth.kube import ApiError, Obj
+from skillberth.naming import USER_LABEL, short_hash, slug, user_key
+from skillberth.package import SKILL_MD, Candidate, from_files, read_archive
+from skillberth.resources.base import condition, is_observed, is_ready
+from skillberth.resources.skill import Waiver
+from skillberth.verdict import Verdict, judge
+from skillberth_gateway.errors import (
+    ConflictError,
+    NotFoundError,
+    RequestError,
+    StillWorkingError,
+    TooManyError,
+)
+from skillberth_gateway.settings import GatewaySettings
+from skillberth_gateway.skills import views
+from skillberth_gateway.skills.library import ClusterLibrary
+from skillberth_gateway.skills.switches import switch_for_user
+
+_ADMISSION_SECONDS = 30
+_PARALLEL_JUDGEMENTS = 2  # each can hold a 64 MiB package
+_REFUSALS = ("InvalidPackage", "ScanBlocked", "NameConflict")
+
+
+class UserSkills:
+    """Also the agent's CustomSkills."""
+
+    def __init__(self, library: ClusterLibrary, values: Mapping[str, Any]) -> None:
+        self._library = library
+        self._api = library.skills.api
+        self._scan = values.get("skillScan", {}).get("enabled", True)
+        self._most = GatewaySettings.model_validate(values.get("gateway", {})).limits.skills_per_user
+        self._judging = asyncio.Semaphore(_PARALLEL_JUDGEMENTS)
+
+    def owned(self, user: str) -> dict[str, Obj]:
+        """By name, served or not. Of two with one name, the served one."""
+        own = [skill for skill in self._library.skills.store.values() if skill["spec"].get("owner") == user]
+        return {views.name_of(skill): skill for skill in sorted(own, key=lambda s: "path" in s["status"])}
+
+    async def find(self, user: str, name: str) -> Obj | None:
+        """The whole resource, as it is now."""
+        await self._library.current_for(user)
+        known = self.owned(user).get(name)
+        skill = await self._api.get(known["metadata"]["name"]) if known else None
+        return skill if skill and skill["spec"].get("owner") == user else None
+
+    async def get(self, user: str, name: str) -> Obj:
+        if skill := await self.find(user, name):
+            return skill
+        if self._library.catalog.winner(name, user):
+            raise RequestError(
+                f"{name} is shared and read-only; upload your own under that name to replace it"
+            )
+        raise NotFoundError(f"you have no custom skill {name!r}")
+
+    async def files(self, skill: Obj) -> Sequence[File]:
+        """What is served, or else what was uploaded."""
+        digest = skill.get("status", {}).get("digest") or skill["spec"]["source"].get("bundle", {}).get(
+            "digest"
+        )
+        return await self._library.files(digest) if digest else ()
+
+    async def install(self, user: str, upload: IO[bytes], filename: str, *, replace: bool) -> Obj:
+        def read() -> Candidate:
+            if filename.lower().endswith((".md", ".md.txt")):
+                return from_files([File(SKILL_MD, upload.read(bundle.MAX_PACKED_BYTES))])
+            return read_archive(upload)
+
+        verdict = await self._judge(read)
+        existing = await self.find(user, verdict.name) if verdict.name else None
+        if existing and not replace:
+            raise ConflictError(f"you have a skill {verdict.name} already; delete it, or send replace=true")
+        if existing and existing["spec"].get("waivers"):
+            upload.seek(0)
+            verdict = await self._judge(read, existing)
+        return await self._store(user, verdict, existing, change="install")
+
+    async def edit(self, user: str, name: str, content: str, based_on: str | None) -> Obj:
+        """Replaces SKILL.md and keeps the other files."""
+        skill = await self.get(user, name)
+        if based_on not in (None, skill.get("status", {}).get("digest")):
+            raise _changed_meanwhile(name)
+        others = [file for file in await self.files(skill) if file.path != SKILL_MD]
+        files = [File(SKILL_MD, content.encode()), *others]
+        return await self._replace(user, name, files, skill, change="edit")
+
+    async def roll_back(self, user: str, name: str, index: int, digest: str | None) -> Obj:
+        skill = await self.get(user, name)
+        files = await self._library.files(views.rollback_target(views.history_of(skill), index, digest))
+        return await self._replace(user, name, files, skill, change="rollback")
+
+    async def read(self, user: str, name: str) -> Sequence[File] | None:
+        skill = await self.find(user, name)
+        return await self.files(skill) if skill else None
+
+    async def write(self, user: str, name: str, files: Sequence[File], *, action: str, thread: str) -> None:
+        await self._replace(user, name, files, await self.find(user, name), change=action, thread=thread)
+
+    async def delete(self, user: str, name: str, *, thread: str | None = None) -> None:
+        skill = _editable(await self.get(user, name))
+        await self._api.delete(skill["metadata"]["name"], uid=skill["metadata"]["uid"])
+        await self._library.announce(user, self._library.skills, skill["metadata"]["name"])
+        audit.emit(audit.Action.SKILL_CHANGED, user=user, skill=name, change="delete", thread=thread)
+        if name in (self._library.switched_off(user) or ()) and not self._library.catalog.winner(name, user):
+            await switch_for_user(self._library, user, name, enabled=True)  # or a new one would start off
+
+    async def _replace(
+        self, user: str, name: str, files: Sequence[File], existing: Obj | None, **details: str
+    ) -> Obj:
+        verdict = await self._judge(lambda: from_files(files), existing)
+        if verdict.name not in (None, name):
+            raise RequestError(f"the name in {SKILL_MD} must be {name}; to rename a skill, upload it anew")
+        return await self._store(user, verdict, existing, **details)
+
+    async def _judge(self, read: Callable[[], Candidate], existing: Obj | None = None) -> Verdict:
+        waivers = [Waiver.model_validate(w) for w in existing["spec"].get("waivers", ())] if existing else []
+        async with self._judging:
+            return await asyncio.to_thread(lambda: judge(read(), scan=self._scan, waivers=waivers))
+
+    async def _store(self, user: str, verdict: Verdict, existing: Obj | None, **details: str) -> Obj:
+        if existing:
+            _editable(existing)
+        elif len(self.owned(user)) >= self._most:
+            raise TooManyError(f"you have {self._most} custom skills, which is the limit; delete one first")
+        if not (verdict.ok and verdict.name and verdict.digest):
+            raise _refusal(user, verdict)
+        async with self._judging:
+            blob = await asyncio.to_thread(bundle.pack, verdict.files)
+        await self._library.bundles.put(verdict.digest, blob)
+        source = {"bundle": {"digest": verdict.digest}}
+        written = await (
+            self._set_source(existing, source) if existing else self._create(user, verdict.name, source)
+        )
+        audit.emit(
+            audit.Action.SKILL_CHANGED, user=user, skill=verdict.name, digest=verdict.digest, **details
+        )
+        try:
+            return await self._admitted(written, existing)
+        finally:
+            await self._library.announce(user, self._library.skills, written["metadata"]["name"])
+
+    async def _create(self, user: str, name: str, source: Obj) -> Obj:
+        metadata = {
+            "name": f"{slug(name, 40)}-{short_hash(user, name, length=20)}",
+            "labels": {USER_LABEL: user_key(user)},
+        }
+        spec = {"category": "custom", "owner": user, "directory": name, "source": source}
+        try:
+            return await self._api.create({"metadata": metadata, "spec": spec})
+        except ApiError as error:
+            if error.status == 409:
+                raise _changed_meanwhile(name) from None
+            raise
+
+    async def _set_source(self, skill: Obj, source: Obj) -> Obj:
+        """Only if nobody has changed the spec since `skill` was read. Changes of status do not count."""
+        metadata = skill["metadata"]
+        patch: list[Obj] = [
+            {"op": "test", "path": "/metadata/uid", "value": metadata["uid"]},
+            {"op": "test", "path": "/metadata/generation", "value": metadata["generation"]},
+            {"op": "replace", "path": "/spec/source", "value": source},
+        ]
+        try:
+            return await self._api.patch(metadata["name"], patch)
+        except ApiError as error:
+            if error.status in (404, 422):
+                raise _changed_meanwhile(views.name_of(skill)) from None
+            raise
+
+    async def _admitted(self, written: Obj, before: Obj | None) -> Obj:
+        """The operator can still refuse: it alone runs the model review and settles names."""
+        name, store = written["metadata"]["name"], self._library.skills.store
+        await self._library.announce(written["spec"]["owner"], self._library.skills, name)
+
+        def settled() -> bool:
+            now = store.get(name)
+            return now is None or (is_observed(now) and (is_ready(now) or _reason(now) in _REFUSALS))
+
+        if not await self._library.until(settled, _ADMISSION_SECONDS):
+            said = (condition(store.get(name) or {}) or {}) if is_observed(store.get(name) or written) else {}
+            raise StillWorkingError(
+                f"the skill is stored, but was not admitted within {_ADMISSION_SECONDS} s; it will be served"
+                f" once it is. {said.get('message', 'Is the operator running?')}"
+            )
+        skill = await self._api.get(name)
+        if skill is None or skill["spec"]["source"] != written["spec"]["source"]:
+            raise _changed_meanwhile(views.name_of(written))
+        if _reason(skill) not in _REFUSALS:
+            return skill
+        if before:
+            await self._set_source(skill, before["spec"]["source"])
+        else:
+            await self._api.delete(name, uid=skill["metadata"]["uid"])
+        blocking = [f for f in views.findings_of(skill) if f.severity == "CRITICAL" and not f.waived]
+        message = (condition(skill) or {}).get("message", "")
+        raise RequestError(
+            message, skill_name=views.name_of(written), findings=[f.model_dump() for f in blocking]
+        )
+
+
+def _reason(skill: Obj) -> str | None:
+    return (condition(skill) or {}).get("reason")
+
+
+def _editable(skill: Obj) -> Obj:
+    if not views.is_editable(skill):
+        raise RequestError(
+            f"{views.name_of(skill)} comes from a source that an admin manages; change it there"
+        )
+    return skill
+
+
+def _changed_meanwhile(name: str) -> ConflictError:
+    return ConflictError(f"{name} was changed meanwhile; load it again and repeat your change")
+
+
+def _refusal(user: str, verdict: Verdict) -> RequestError:
+    blocking = [found for found in verdict.findings if found.blocks]
+    if blocking:
+        rules = sorted({found.rule_id for found in blocking})
+        audit.emit(
+            audit.Action.SKILL_BLOCKED, user=user, skill=verdict.name, digest=verdict.digest, rules=rules
+        )
+    findings = [views.Finding.model_validate(found, from_attributes=True).model_dump() for found in blocking]
+    return RequestError(" ".join(verdict.errors[:10]), skill_name=verdict.name, findings=findings)

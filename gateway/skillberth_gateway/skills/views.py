@@ -1,0 +1,120 @@
+"""A Skill resource as a user sees it, and what the user may do with it. Pure."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from skillberth.catalog import Entry, Viewer
+from skillberth.kube import Obj
+from skillberth.naming import PACK_LABEL
+from skillberth.resources.base import condition, is_ready
+from skillberth_gateway.errors import RequestError
+
+
+class Secret(BaseModel):
+    name: str
+    optional: bool = False
+
+
+class Skill(BaseModel):
+    name: str
+    description: str
+    license: str | None
+    category: str
+    provider: str | None
+    enabled: bool  # for this user: served, switched on for everyone, and not switched off by them
+    globally_enabled: bool
+    editable: bool
+    path: str | None
+    digest: str | None
+    allowed_tools: list[str] | None
+    required_secrets: list[Secret]
+    ready: bool  # false while the newest revision is not admitted; an older one may still be served
+    reason: str
+    message: str
+    finding_count: int
+
+
+class Finding(BaseModel):
+    rule_id: str
+    severity: str
+    file: str | None = None
+    line: int | None = None
+    message: str
+    remediation: str | None = None
+    waived: bool = False
+
+
+class Revision(BaseModel):
+    digest: str
+    admitted_at: str
+    current: bool
+
+
+def name_of(skill: Obj) -> str:
+    """A Skill that was never admitted has no name in its status."""
+    name = skill.get("status", {}).get("skillName") or skill["spec"].get("directory")
+    return str(name or skill["metadata"]["name"])
+
+
+def is_editable(skill: Obj) -> bool:
+    """Not if its content comes from a source that an admin chose: the next sync would undo the edit."""
+    return (
+        skill["spec"].get("category") == "custom"
+        and PACK_LABEL not in skill["metadata"].get("labels", {})
+        and not {"bundle", "inline"}.isdisjoint(skill["spec"]["source"])
+    )
+
+
+def describe(skill: Obj, viewer: Viewer) -> Skill:
+    spec, status, entry = skill["spec"], skill.get("status", {}), Entry.of(skill)
+    ready = condition(skill) or {"reason": "Pending", "message": "The operator has not looked at it yet."}
+    editable = is_editable(skill)
+    return Skill(
+        name=name_of(skill),
+        description=status.get("description", ""),
+        license=status.get("license"),
+        category=spec.get("category", "public"),
+        provider=spec.get("provider"),
+        enabled=entry is not None and viewer.may_use(entry),
+        globally_enabled=spec.get("enabled", True),
+        editable=editable,
+        path=status.get("path"),
+        digest=status.get("digest"),
+        allowed_tools=status.get("allowedTools"),
+        required_secrets=status.get("requiredSecrets", []),
+        ready=is_ready(skill),
+        reason=ready["reason"],
+        message=ready.get("message", "") if editable else "",  # that of another can name a private source
+        finding_count=status.get("findingCount", len(status.get("findings", ()))),
+    )
+
+
+def findings_of(skill: Obj) -> list[Finding]:
+    return [Finding(rule_id=found["rule"], **found) for found in skill.get("status", {}).get("findings", ())]
+
+
+def history_of(skill: Obj) -> list[Revision]:
+    status: dict[str, Any] = skill.get("status", {})
+    return [
+        Revision(
+            digest=entry["digest"],
+            admitted_at=entry["admittedAt"],
+            current=entry["digest"] == status.get("digest"),
+        )
+        for entry in status.get("history", ())
+    ]
+
+
+def rollback_target(history: Sequence[Revision], index: int, digest: str | None) -> str:
+    """A digest names the revision to restore. An index names the change to undo, as in DeerFlow."""
+    if digest is not None:
+        if all(revision.digest != digest for revision in history):
+            raise RequestError("that digest is not in this skill's history; pick one that is")
+        return digest
+    if not -len(history) <= index < len(history):
+        raise RequestError(f"history_index {index} is outside the history, which has {len(history)} entries")
+    if index % len(history) == 0:
+        raise RequestError("no revision is kept from before that one, so there is nothing to go back to")
+    return history[index - 1].digest

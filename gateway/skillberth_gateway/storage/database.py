@@ -1,0 +1,107 @@
+"""What the stores need of a database, and the tables that they keep in it.
+
+Statements are the SQL that SQLite and PostgreSQL share, with `?` for parameters and `{now}` for the
+database's clock in seconds. Each commits by itself, so every rule that replicas must agree on is one
+statement or one constraint.
+"""
+
+import asyncio
+from abc import ABC, abstractmethod
+from typing import Any
+
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
+from skillberth_gateway.errors import UnavailableError
+
+Row = dict[str, Any]
+
+STATEMENT_SECONDS = 20
+
+# Entry n takes the tables from version n to n + 1. Released entries never change.
+MIGRATIONS = (
+    (
+        """CREATE TABLE gateway_threads (
+            storage_id TEXT PRIMARY KEY,
+            owner TEXT NOT NULL,
+            thread_id TEXT,
+            metadata TEXT NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL,
+            updated_at DOUBLE PRECISION NOT NULL,
+            UNIQUE (owner, thread_id))""",
+        "CREATE INDEX gateway_threads_deleted ON gateway_threads (updated_at) WHERE thread_id IS NULL",
+        """CREATE TABLE gateway_runs (
+            run_id TEXT PRIMARY KEY,
+            storage_id TEXT NOT NULL REFERENCES gateway_threads ON DELETE CASCADE,
+            owner TEXT NOT NULL,
+            assistant_id TEXT,
+            status TEXT NOT NULL,
+            request TEXT NOT NULL,
+            error TEXT,
+            cancel TEXT,
+            renewed_at DOUBLE PRECISION NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL,
+            updated_at DOUBLE PRECISION NOT NULL)""",
+        "CREATE UNIQUE INDEX gateway_runs_busy ON gateway_runs (storage_id) WHERE status = 'running'",
+        "CREATE INDEX gateway_runs_by_thread ON gateway_runs (storage_id, created_at)",
+        """CREATE TABLE gateway_events (
+            run_id TEXT NOT NULL REFERENCES gateway_runs ON DELETE CASCADE,
+            last_id INTEGER NOT NULL,
+            events BYTEA NOT NULL,
+            PRIMARY KEY (run_id, last_id))""",
+        """CREATE TABLE gateway_writes (
+            audience TEXT NOT NULL,
+            name TEXT NOT NULL,
+            token TEXT NOT NULL,
+            written_at DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (audience, name))""",
+    ),
+)
+
+
+class StorageError(UnavailableError):
+    """The database cannot be used."""
+
+
+class Database(ABC):
+    checkpointer: BaseCheckpointSaver[str]
+    shared: bool  # whether other replicas may be using it
+    checkpoint_writes_table: str
+
+    @abstractmethod
+    async def _run(self, statement: str, parameters: tuple[object, ...]) -> list[Row]: ...
+
+    async def query(self, statement: str, *parameters: object) -> list[Row]:
+        try:
+            async with asyncio.timeout(STATEMENT_SECONDS):
+                return await self._run(statement, parameters)
+        except TimeoutError:
+            raise StorageError(f"the database did not answer in {STATEMENT_SECONDS} s") from None
+
+    async def one(self, statement: str, *parameters: object) -> Row | None:
+        rows = await self.query(statement, *parameters)
+        return rows[0] if rows else None
+
+    async def latest_checkpoint(self, storage_id: str) -> str:
+        """An empty string, which sorts before every id, if the thread has none."""
+        row = await self.one(
+            "SELECT MAX(checkpoint_id) AS id FROM checkpoints WHERE thread_id = ?", storage_id
+        )
+        return str(row["id"]) if row and row["id"] else ""
+
+    async def drop_checkpoints_after(self, storage_id: str, checkpoint_id: str) -> None:
+        """The checkpointers offer no call for this. Their ids sort by time."""
+        if not checkpoint_id:
+            await self.checkpointer.adelete_thread(storage_id)
+            return
+        for table in ("checkpoints", self.checkpoint_writes_table):
+            statement = f"DELETE FROM {table} WHERE thread_id = ? AND checkpoint_id > ?"
+            await self.query(statement, storage_id, checkpoint_id)
+
+
+def pending_migrations(version: int) -> list[str]:
+    if version > len(MIGRATIONS):
+        raise StorageError(
+            f"the database has format {version} and this gateway knows {len(MIGRATIONS)}; "
+            "upgrade the gateway, or restore a backup from before the upgrade"
+        )
+    return [statement for migration in MIGRATIONS[version:] for statement in migration]

@@ -1,0 +1,159 @@
+"""The real gateway, agent and storage on a local port, with no cluster behind them: no skills, no sandboxes.
+
+    async with gateway(tmp_path, model.url) as served:
+        await served.sdk("alice").threads.create()
+
+`python -m tests.support.gateway_server STORAGE MODEL_URL` runs one that a test can kill. It prints its URL.
+"""
+
+import asyncio
+import contextlib
+import signal
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import httpx
+from langgraph_sdk.client import LangGraphClient
+
+from skillberth import api_keys
+from skillberth.catalog import Catalog, Viewer
+from skillberth.naming import short_hash
+from skillberth_gateway.agent import AgentRuntime
+from skillberth_gateway.auth.authenticator import Authenticator
+from skillberth_gateway.auth.oidc import OidcVerifier
+from skillberth_gateway.runs.supervisor import LEASE_SECONDS, Supervisor
+from skillberth_gateway.server import Server
+from skillberth_gateway.services import Services
+from skillberth_gateway.settings import GatewaySettings
+from skillberth_gateway.storage.postgres import open_postgres
+from skillberth_gateway.storage.sqlite import open_sqlite
+from skillberth_gateway.storage.threads import ThreadStore
+
+ADMIN_KEY = "the-admin-key"
+GROUPS = {"alice": ("research",), "bob": ()}
+
+
+def key_of(user):
+    return (
+        ADMIN_KEY if user == "admin" else f"sbk_{short_hash(user, length=12)}_{short_hash(user, length=64)}"
+    )
+
+
+class EmptyLibrary:
+    catalog = Catalog()
+    trusted = synced = True
+
+    def viewer(self, user, profile="default", allowlist=None):
+        return Viewer(user, allowlist=allowlist)
+
+    async def catch_up(self, user):
+        pass
+
+
+class NoSandboxes:
+    def __init__(self):
+        self.deleted = []
+
+    async def get(self, sandbox_id):
+        return None
+
+    async def delete(self, sandbox_id):
+        self.deleted.append(sandbox_id)
+
+
+@dataclass
+class Served:
+    url: str
+    services: Services | None = None
+    keys: dict = field(default_factory=dict)
+    _clients: list = field(default_factory=list)
+
+    def http(self, user=None):
+        headers = {"X-API-Key": key_of(user)} if user else {}
+        options = {"headers": headers, "timeout": 60, "trust_env": False, "verify": False}  # plain HTTP
+        self._clients.append(httpx.AsyncClient(base_url=f"{self.url}/api", **options))
+        return self._clients[-1]
+
+    def sdk(self, user):
+        return LangGraphClient(self.http(user))
+
+    async def aclose(self):
+        for client in self._clients:
+            await client.aclose()
+
+
+class _Embedded(Server):
+    def __init__(self, services):
+        super().__init__(services, "127.0.0.1", 0)
+        self.listening = asyncio.Event()
+
+    def capture_signals(self):
+        return contextlib.nullcontext()
+
+    async def main_loop(self):
+        self.listening.set()
+        await self.stopping.wait()
+
+
+@contextlib.asynccontextmanager
+async def gateway(storage, model_url=None, *, values=None, lease=LEASE_SECONDS, admin_key=ADMIN_KEY):
+    """`storage` is a folder or a PostgreSQL URL."""
+    values = {"model": {"name": "scripted", "baseUrl": model_url} if model_url else {}, **(values or {})}
+    settings = GatewaySettings.model_validate(values.get("gateway", {}))
+    keys = {}
+    for user, groups in GROUPS.items():
+        identifier = api_keys.key_id(key_of(user))
+        keys[identifier] = api_keys.StoredKey(identifier, api_keys.hashed(key_of(user)), user, groups=groups)
+
+    async def find_key(identifier):
+        return keys.get(identifier)
+
+    opening = open_postgres(storage) if "://" in str(storage) else open_sqlite(Path(storage))
+    async with opening as database, httpx.AsyncClient(trust_env=False, verify=False) as http:
+        library, provisioner = EmptyLibrary(), NoSandboxes()
+        agents = AgentRuntime(
+            values, library=library, provisioner=provisioner, checkpointer=database.checkpointer
+        )
+        oidc = OidcVerifier(settings.oidc, http) if settings.oidc.issuer else None
+        services = Services(
+            values=values,
+            settings=settings,
+            authenticator=Authenticator(lambda: admin_key, find_key, oidc),
+            kube=None,
+            provisioner=provisioner,
+            library=library,
+            user_skills=None,
+            reloader=None,
+            agents=agents,
+            database=database,
+            threads=ThreadStore(database),
+            runs=Supervisor(database, agents, settings.limits, lease),
+        )
+        async with services.runs.running():
+            server = _Embedded(services)
+            server.stopping = asyncio.Event()
+            serving = asyncio.create_task(server.serve())
+            await asyncio.wait_for(server.listening.wait(), 30)
+            served = Served(
+                f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}", services, keys
+            )
+            try:
+                yield served
+            finally:
+                await served.aclose()
+                await services.runs.drain(0)
+                server.stopping.set()
+                await serving
+
+
+async def _main(storage, model_url):
+    stopping = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
+    async with gateway(storage, model_url, lease=3) as served:
+        print(served.url, flush=True)
+        await stopping.wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(_main(*sys.argv[1:]))

@@ -1,0 +1,48 @@
+"""A PostgreSQL of the test's own, on a Unix socket in a temporary folder."""
+
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+
+class PostgresServer:
+    def __enter__(self):
+        installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
+        assert installed[-1], "PostgreSQL is not installed: apt-get install postgresql"
+        self._programs = Path(installed[-1]).parent
+        self._folder = Path(tempfile.mkdtemp(prefix="postgres-"))
+        self._user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run("initdb", "--auth=trust", "--username=test", "--encoding=UTF8", "--locale=C", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def start(self):
+        options = f"-c listen_addresses= -c fsync=off -k {self._folder}"
+        self._run("pg_ctl", "start", "--wait", "--log", str(self._folder / "log"), "-o", options)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "--wait", "--mode=fast")
+
+    def new_database(self):
+        name = f"test_{secrets.token_hex(4)}"
+        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self._url(name)
+
+    def _url(self, database):
+        return f"postgresql://test@/{database}?host={self._folder}"
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, *arguments, "-D", self._folder / "data"]
+        subprocess.run(command, user=self._user, cwd="/", check=True, stdout=subprocess.DEVNULL, timeout=60)
