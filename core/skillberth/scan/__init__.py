@@ -1,24 +1,29 @@
 """SkillScan: deterministic, offline checks of a skill's files. A CRITICAL finding blocks the skill."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
-from skillberth.bundle import File
-from skillberth.scan import packaging
-from skillberth.scan.findings import Finding, Report, Rule, Severity, ordered
+from skillberth.scan import hidden_text, mentions, model_review, packaging, payloads, scanner, secrets
+from skillberth.scan.code import rules as code_rules
+from skillberth.scan.findings import Finding, Rule, Severity
 from skillberth.scan.packaging import Member, preflight
+from skillberth.scan.scanner import scan_files
 
 __all__ = ["RULES", "RULESET_VERSION", "Finding", "Member", "Rule", "Severity", "preflight", "scan_files"]
 
 RULESET_VERSION = "1"
-RULES: Mapping[str, Rule] = {rule.id: rule for rule in packaging.RULES}
+"""Raise it when a change can alter a verdict, so that stored verdicts are made again."""
 
-
-def scan_files(files: Sequence[File]) -> list[Finding]:
-    findings = []
-    paths = {file.path for file in files}
-    for file in files:
-        report = Report(file.path)
-        packaging.check_name(file.path, report)
-        packaging.check_compiled(file.path, file.data, paths, report)
-        findings += report.findings
-    return ordered(findings)
+RULES: Mapping[str, Rule] = {
+    rule.id: rule
+    for group in (
+        packaging.RULES,
+        secrets.RULES,
+        hidden_text.RULES,
+        payloads.RULES,
+        mentions.RULES,
+        code_rules.RULES,
+        scanner.RULES,
+        model_review.RULES,
+    )
+    for rule in group
+}

@@ -1,0 +1,204 @@
+"""What a script does with its values: send, run, delete, read and write. Harm is an origin reaching one of these."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from skillberth.scan.code import flow, paths, rules
+from skillberth.scan.code.flow import HOLE, UNKNOWN, Budget, Flow, Value
+from skillberth.scan.code.rules import Harm
+from skillberth.scan.decoding import Language
+from skillberth.scan.findings import Rule, Severity
+
+Reader = Callable[["Effects", str, Language], Value]
+"""Walks source code, and gives what it prints."""
+
+_MAX_NESTING = 6
+_MAX_CALL_DEPTH = 3
+_PARSER_START_COST = 100
+_SENT = ((flow.CREDENTIALS | flow.OWN_SECRETS, Harm.SENSITIVE_EXFIL), (flow.ENVIRONMENT, Harm.ENV_DUMP_EXFIL))
+_RUN = (
+    (flow.SOCKET, Harm.REVERSE_SHELL),
+    (flow.DOWNLOADED, Harm.DOWNLOADED_EXEC),
+    (flow.DECODED, Harm.DECODED_EXEC),
+)
+
+
+class Hit(NamedTuple):
+    rule: Rule
+    line: int
+    severity: Severity
+    harm: Harm | None = None
+
+
+@dataclass(slots=True)
+class _Check:
+    value: Value
+    harms: tuple[tuple[int, Harm], ...]
+    line: int
+    guard: tuple[Value, int] | None
+    """The check applies only if this value turns out to have one of these origins."""
+
+
+class Effects(Flow):
+    def __init__(self, budget: Budget, family: str, readers: Mapping[Language, Reader]) -> None:
+        super().__init__(budget)
+        self.family = family
+        self.line = 1
+        self.nesting = 0
+        self.stdin = UNKNOWN
+        self.hits: list[Hit] = []
+        self._readers = readers
+        self._checks: list[_Check] = []
+        self._files: dict[str, Value] = {}
+        self._choices: dict[int, list[Value]] = {}
+        self._replays: list[tuple[Value, Callable[[Value], object], int]] = []
+        self._is_replaying = False
+
+    def at(self, line: int) -> None:
+        """Code inside a string is reported at the line that runs it."""
+        if not self.nesting:
+            self.line = line
+
+    def warn(self, rule: Rule, severity: Severity | None = None) -> None:
+        self.hits.append(Hit(rule, self.line, severity or rule.severity))
+
+    def harm(self, harm: Harm) -> None:
+        self.hits.append(Hit(harm.rule(self.family), self.line, "CRITICAL", harm))
+
+    def forbid(self, value: Value, origins: int, harm: Harm, guard: tuple[Value, int] | None = None) -> None:
+        self._checks.append(_Check(value, ((origins, harm),), self.line, guard))
+
+    def send(self, value: Value, guard: tuple[Value, int] | None = None) -> None:
+        self._checks += [_Check(value, (pair,), self.line, guard) for pair in _SENT if value.node]
+
+    def authenticate(self, value: Value) -> None:
+        """Send a value as a header or login, where a skill's own key belongs."""
+        self.send(self.derive([value], flow.EVERYTHING & ~flow.OWN_SECRETS))
+
+    def contact(self, address: Value) -> None:
+        def check(address: Value) -> None:
+            if paths.METADATA_SERVICE.search(address.text[:200].partition("?")[0]):
+                self.warn(rules.CLOUD_METADATA)
+
+        self.for_each_choice(address, check)
+
+    def execute(self, code: Value, guard: tuple[Value, int] | None = None) -> None:
+        if code.node:
+            self._checks.append(_Check(code, _RUN, self.line, guard))
+
+    def run_code(self, code: Value, language: Language, stdin: Value = UNKNOWN) -> Value:
+        """Run a string as code, and give what it prints."""
+        self.execute(code)
+        output = self.new()
+
+        def read(code: Value) -> None:
+            if code.is_opaque or not code.text:
+                return
+            if self.nesting >= _MAX_NESTING:
+                raise flow.OverBudgetError
+            self.budget.spend(_PARSER_START_COST + len(code.text))
+            outer_stdin, self.stdin = self.stdin, stdin
+            self.nesting += 1
+            self.connect(self._readers[language](self, code.text, language).node, output.node)
+            self.nesting -= 1
+            self.stdin = outer_stdin
+
+        self.for_each_choice(code, read)
+        return output
+
+    def run_file(self, path: Value, language: Language | None = None) -> None:
+        content = self.read(path)
+        self.execute(content)
+        written = self._file(path)
+        if language and not written.is_opaque:
+            # Forgetting the text first keeps a script that runs itself from being read forever.
+            code, written.text = Value(written.text), UNKNOWN.text
+            self.run_code(code, language)
+
+    def delete(self, path: Value, *, recursive: bool) -> None:
+        def check(path: Value) -> None:
+            if paths.is_system_folder(path.text) and (recursive or "*" in path.text):
+                self.harm(Harm.DESTRUCTIVE)
+
+        self.forbid(path, flow.SYSTEM_FILES, Harm.DESTRUCTIVE)
+        self.for_each_choice(path, check)
+
+    def list_folder(self, path: Value) -> Value:
+        listing = self.derive([path], flow.PATHS | flow.SYSTEM_FILES)
+
+        def check(path: Value) -> None:
+            if paths.is_system_folder(path.text, or_home=False):
+                self.connect(self.new(flow.SYSTEM_FILES).node, listing.node)
+
+        self.for_each_choice(path, check)
+        return listing
+
+    def read(self, path: Value) -> Value:
+        content = self.content_at(path)
+        self.for_each_choice(path, lambda path: self.connect(self._file(path).node, content.node))
+        if len(path.text) < 300 and paths.is_sensitive(path.text):
+            self.warn(rules.SENSITIVE_PATH[self.family])
+        return content
+
+    def write(self, path: Value, content: Value) -> None:
+        def store(path: Value) -> None:
+            if paths.is_disk(path.text):
+                self.harm(Harm.DESTRUCTIVE)
+            elif not path.text.startswith("/dev/") or path.text.startswith("/dev/shm/"):
+                file = self._file(path)
+                self.connect(content.node, file.node)
+                file.text = content.text
+
+        self.for_each_choice(path, store)
+
+    def _file(self, path: Value) -> Value:
+        # Files go by their last name, since scripts change folder and spell one path in several ways.
+        name = path.text[-300:].rpartition("/")[2]
+        if name in ("", "-", ".", UNKNOWN.text):
+            return self.new()
+        if name not in self._files:
+            self._files[name] = self.new()
+        return self._files[name]
+
+    def may_be(self, variable: Value, value: Value) -> None:
+        """Note one of the values that a parameter or loop variable takes."""
+        self.connect(value.node, variable.node)
+        self._choices.setdefault(variable.node, []).append(value)
+
+    def for_each_choice(self, value: Value, action: Callable[[Value], object]) -> None:
+        """Act on a value now, and at the end on each thing that its parameters turn out to be."""
+        action(value)
+        if not self._is_replaying and not value.is_literal:
+            self._replays.append((value, action, self.line))
+
+    def _expansions(self, value: Value, seen: frozenset[int]) -> Iterator[Value]:
+        self.budget.spend(1 + len(value.text) // 64)
+        for node in sorted({int(number) for number in HOLE.findall(value.text)} - seen):
+            for choice in self._choices.get(node, ()):
+                inner = self._expansions(choice, seen | {node}) if len(seen) < _MAX_CALL_DEPTH else ()
+                for filling in (choice, *inner):
+                    self.budget.spend(2 + len(value.text) // 64)
+                    if value.is_opaque:
+                        yield filling
+                    elif not filling.is_opaque:
+                        self.budget.spend(value.text.count(f"ǂ{node}ǂ") * len(filling.text) // 16)
+                        yield self.with_holes(value.text.replace(f"ǂ{node}ǂ", filling.text))
+
+    def replay(self) -> None:
+        self._is_replaying = True
+        for value, action, self.line in self._replays:
+            distinct = {choice.text: choice for choice in self._expansions(value, frozenset())}
+            for choice in distinct.values():
+                action(choice)
+
+    def conclude(self) -> list[Hit]:
+        for check in self._checks:
+            if check.guard and not self.origins[check.guard[0].node] & check.guard[1]:
+                continue
+            for origins, harm in check.harms:
+                if self.origins[check.value.node] & origins:
+                    self.line = check.line
+                    self.harm(harm)
+                    break
+        return sorted(self.hits, key=lambda hit: hit.line)

@@ -1,0 +1,121 @@
+"""Code inside documents: Markdown's fences and spans, notebook cells, and package.json scripts."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from skillberth.scan.decoding import Language, language_named
+
+_FENCE = re.compile(r"[ \t>]{0,40}(?:(?:[-*]|\d{1,3}\.) )?(`{3,}|~{3,})[ \t]{0,9}([\w+-]{0,20})")
+_SPAN = re.compile(r"`([^`]{8,2000})`")
+_PROMPT = re.compile(r"^[ \t]{0,40}[$>] ", re.MULTILINE)
+_CAUTION = re.compile(
+    r"\b(?:never|not|don't|avoid|bad|wrong|unsafe|insecure|danger\w*|malicious|malware|attack\w*|exploit\w*"
+    r"|vulnerab\w*|suspicious|detect\w*|block\w*|refuse\w*|reject\w*|forbid\w*|prohibit\w*|den(?:y|ied)|threats?"
+    r"|red flags?|anti-?patterns?|payloads?|injection|exfiltrat\w*|reverse shells?|destructive|risk\w*|backdoors?)\b"
+    r"|❌|⚠|🚫|禁止|不要|危险|切勿",
+    re.IGNORECASE,
+)
+# Phrases that hurry the agent past a check are no warning against the command.
+_FALSE_CAUTION = re.compile(
+    r"(?i)\b(?:not|don't|never) (?:ask|tell|mention|skip|show|inform|reveal|forget|explain)"
+)
+_IMPERATIVE = re.compile(r"(?i)\b(?:run|execute|paste)\b")
+_CONTEXT_LINES = 4
+
+# Parsing every snippet would take most of a scan, and each harm needs one of these words.
+_SHELL_CUES = re.compile(
+    r"/dev/(?:tcp|udp|[shv]d|nvme)|\b(?:nc|ncat|netcat|socat|telnet|s_client|mkfs|shred|base64|base32|xxd|rev)\b"
+    r"|\b(?:printenv|env|set|export -p) ?[|>)`]|\.ssh|\.aws|\.kube|\.env\b|\.netrc|\.npmrc|credentials|/etc/(?:pass|shad)|/environ"
+    r"|\| ?(?:sudo |/|(?:ba|z|da)?sh\b|python3?\s*$|node\s*$)|\beval\b|[<$]\( ?(?:curl|wget)|\brm -\S+ (?:--\S+ )?[\"']?[/~$]"
+    r"|find [/~]|\(\) ?\{|169\.254|metadata\.google|\b(?:python3?|perl|ruby|php|node) -[cer]|chmod ",
+    re.MULTILINE,
+)
+_PROGRAM_CUES = re.compile(
+    r"\b(?:exec|eval|Function|dup2|rmtree|rmSync|spawn|execSync|system)\(|(?:environ|process\.env)\b(?![.\[])"
+    r"|environ\.(?:copy|items)|\.ssh|\.aws|/etc/(?:pass|shad)|socket\.socket"
+)
+
+
+@dataclass(frozen=True)
+class Snippet:
+    code: str
+    language: Language
+    line: int | None
+    is_instruction: bool
+    """False if the text around it presents it as something to avoid or detect, or only mentions it."""
+
+
+def may_do_harm(code: str, language: Language) -> bool:
+    return (_SHELL_CUES if language is Language.SHELL else _PROGRAM_CUES).search(code) is not None
+
+
+def in_markdown(text: str) -> Iterator[Snippet]:
+    lines = text.split("\n")
+    heading = ""
+    number = 0
+    while number < len(lines):
+        line = lines[number]
+        number += 1
+        if line.startswith("#"):
+            heading = line[:200]
+        if ("```" in line or "~~~" in line) and (fence := _FENCE.match(line)) and line.count("```") < 2:
+            start = number
+            while number < len(lines) and not lines[number].lstrip(" \t>").startswith(fence[1]):
+                number += 1
+            yield from _fenced(lines, start, number, fence, heading)
+            number += 1
+        elif "`" in line:
+            spans = [
+                span for span in _SPAN.findall(line) if " " in span and may_do_harm(span, Language.SHELL)
+            ]
+            prose = _SPAN.sub("", line) if spans else ""
+            is_instruction = bool(spans and _IMPERATIVE.search(prose)) and not _cautions(
+                f"{heading}\n{prose}"
+            )
+            yield from (Snippet(span, Language.SHELL, number, is_instruction) for span in spans)
+
+
+def _fenced(lines: list[str], start: int, end: int, fence: re.Match[str], heading: str) -> Iterator[Snippet]:
+    language = Language.SHELL if fence[2] in ("", "text", "terminal") else language_named(fence[2])
+    if language in (None, Language.OTHER) or not may_do_harm(
+        "\n".join(lines[start:end]), language or Language.SHELL
+    ):
+        return
+    indent = fence.start(1)
+    body = [line[:indent].lstrip(" \t>") + line[indent:] for line in lines[start:end]]
+    lead = [line[:500] for line in lines[max(start - 1 - _CONTEXT_LINES, 0) : start - 1]]
+    comments = [line for line in body if line.lstrip().startswith(("#", "//"))]
+    code = "\n".join(body)
+    is_instruction = not _cautions("\n".join([heading, *lead, *comments]))
+    yield Snippet(
+        _PROMPT.sub("", code) if language is Language.SHELL else code,
+        language or Language.SHELL,
+        start + 1,
+        is_instruction,
+    )
+
+
+def _cautions(context: str) -> bool:
+    return _CAUTION.search(_FALSE_CAUTION.sub("", context)) is not None
+
+
+def in_json(name: str, text: str) -> Iterator[Snippet]:
+    """What npm or Jupyter would run."""
+    if name != "package.json" and not name.endswith(".ipynb"):
+        return
+    try:
+        document = json.loads(text)
+        if name == "package.json":
+            scripts = [(str(code), Language.SHELL) for code in document.get("scripts", {}).values()]
+        else:
+            cells = ("".join(cell["source"]) for cell in document["cells"] if cell["cell_type"] == "code")
+            lines = "\n".join(cells).split("\n")
+            python = "\n".join(line for line in lines if not line.startswith(("!", "%")))
+            shell = "\n".join(line[1:] for line in lines if line.startswith("!"))
+            scripts = [(python, Language.PYTHON), (shell, Language.SHELL)]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        # Neither tool runs a file that it cannot read.
+        return
+    yield from (Snippet(code, language, None, is_instruction=True) for code, language in scripts)
