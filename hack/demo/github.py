@@ -1,6 +1,7 @@
 """Installs the demo's Integration and the server that it talks to."""
 
 import base64
+import hashlib
 import json
 import secrets
 import subprocess
@@ -36,6 +37,11 @@ def install(namespace: str) -> str:
     return base64.b64decode(
         kubectl(namespace, "get", "secret", _NAME, "-o", "jsonpath={.data.token}")
     ).decode()
+
+
+def fingerprint(token: str) -> str:
+    """The arguments of search.py."""
+    return f"{token[:5]} {len(token)} {hashlib.sha256(token.encode()).hexdigest()}"
 
 
 def _apply(namespace: str, kind: str, **content: dict[str, str]) -> None:

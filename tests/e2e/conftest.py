@@ -10,6 +10,10 @@ from tests.e2e.harness.release import Release
 from tests.support.model_server import ModelServer
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("last") is not None)
+
+
 @pytest.fixture(scope="session")
 def host_ip():
     return install.host_ip()

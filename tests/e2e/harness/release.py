@@ -176,25 +176,17 @@ class Release(Cluster):
         assert response.status_code == 200, f"{response.status_code}: {response.text}"
         return Box(self, sandbox_id, response.json()["sandbox_url"])
 
+    def signal_container(self, pod, container, signal):
+        """Sends a signal from the node, so that process 1 cannot ignore it. Gives the container's id."""
+        identity = self._container(pod, container)["containerID"]
+        on_kind = os.environ["SKILLBERTH_CLUSTER"] == "kind"
+        node = ("docker", "exec", "skillberth-control-plane") if on_kind else ()
+        run(*node, "ctr", "-n", "k8s.io", "tasks", "kill", "--signal", signal, identity.partition("//")[2])
+        return identity
+
     def kill_container(self, pod, container):
-        """SIGKILL from the node, as the kernel would send it. Returns once the container has ended."""
-        before = self._container(pod, container)["containerID"]
-        node = (
-            ("docker", "exec", "skillberth-control-plane")
-            if os.environ["SKILLBERTH_CLUSTER"] == "kind"
-            else ()
-        )
-        run(
-            *node,
-            "ctr",
-            "--namespace",
-            "k8s.io",
-            "tasks",
-            "kill",
-            "--signal",
-            "KILL",
-            before.partition("//")[2],
-        )
+        """Returns once the container has ended."""
+        before = self.signal_container(pod, container, "KILL")
 
         def ended():
             now = self._container(pod, container)
