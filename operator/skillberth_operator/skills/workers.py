@@ -36,7 +36,7 @@ class _Worker:
     async def start(cls, niceness: int, preload: Sequence[str], environment: Mapping[str, str]) -> Self:
         scratch = tempfile.mkdtemp(prefix="worker-")
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-c", _START, str(niceness), *preload),
+            *(sys.executable, "-P", "-c", _START, str(niceness), *preload),
             env={**environment, "TMPDIR": scratch},
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,

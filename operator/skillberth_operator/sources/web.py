@@ -52,6 +52,7 @@ async def client(guard: Guard, host: str) -> AsyncIterator[httpx.AsyncClient]:
             timeout=SILENCE_SECONDS,
             follow_redirects=True,
             max_redirects=10,
+            limits=httpx.Limits(max_keepalive_connections=0),  # the guard ends plain HTTP after one request
             headers={"User-Agent": "skillberth", "Accept-Encoding": "identity"},
         ) as http:
             yield http

@@ -1,0 +1,181 @@
+"""What a Skill's status becomes, and what work it calls for."""
+
+import copy
+import itertools
+import random
+
+from skillberth.bundle import File
+from skillberth.catalog import Entry
+from skillberth.naming import REFRESH_ANNOTATION
+from skillberth.package import from_files
+from skillberth.resources.base import condition
+from skillberth.resources.skill import SkillStatus, Waiver
+from skillberth.verdict import judge
+from skillberth_operator.skills import skill_state
+from skillberth_operator.skills.claims import Claim, Claims
+from skillberth_operator.skills.collector import Disuse, named_digests
+from skillberth_operator.skills.settings import Settings
+from skillberth_operator.skills.skill_state import Failed, Judged, Outcome, Unchanged, Work
+from skillberth_operator.sources.base import Version
+from tests.support.source_servers import sha256, skill_text
+
+SETTINGS = Settings()
+BINARY = b"\x7fELF\x02\x01\x01" + bytes(200)
+WAIVER = {"rule": "package-executable-binary", "file": "tool", "sha256": sha256(BINARY), "reason": "Ours."}
+NEW = {
+    "metadata": {"name": "tide", "generation": 1, "creationTimestamp": "2026-01-01T00:00:00Z"},
+    "spec": {"source": {"git": {"url": "https://git.example/tide"}}},
+}
+
+
+def judged(body="one", *, binary=False, waived=False):
+    files = [File("SKILL.md", skill_text("tide", body).encode()), *([File("tool", BINARY)] if binary else [])]
+    verdict = judge(from_files(files), waivers=[Waiver(**WAIVER)] if waived else [])
+    return Judged(verdict, version=Version(body))
+
+
+def edited(skill, **spec):
+    return {**skill, "spec": {**skill["spec"], **spec}}
+
+
+def after(skill, read=None, *, rechecked=None, settings=SETTINGS):
+    work = skill_state.outstanding(skill, settings) or Work(read=True, known=skill_state.known_version(skill))
+    skill = skill_state.with_outcome(skill, Outcome(work, rechecked, read), settings)
+    skill = skill_state.placed(skill, None, pending=skill_state.outstanding(skill, settings) is not None)
+    # The API server drops what the schema lacks, and the operator would then never be done.
+    assert SkillStatus.model_validate(skill["status"]).to_json().keys() >= skill["status"].keys()
+    return skill
+
+
+def reason(skill):
+    return condition(skill)["reason"]
+
+
+def test_a_settled_skill_calls_for_no_work_even_when_toggled_or_moved():
+    skill = after(NEW, judged())
+    assert Entry.of(skill).path == "/mnt/skills/public/tide"
+    for changed in (
+        skill,
+        edited(skill, enabled=False),
+        edited(skill, directory="a/b", interval="1h", waivers=[]),
+    ):
+        assert skill_state.outstanding(changed, SETTINGS) is None
+    assert after(skill, Unchanged(Version("one")))["status"] == skill["status"]
+
+
+def test_a_refresh_rereads_a_remote_source_and_is_acknowledged_only_afterwards():
+    skill = copy.deepcopy(after(NEW, judged()))
+    skill["metadata"]["annotations"] = {REFRESH_ANNOTATION: "now"}
+    assert skill_state.outstanding(skill, SETTINGS) == Work(read=True)
+    assert "observedRefresh" not in skill_state.placed(skill, None, pending=True)["status"]
+    assert after(skill, Failed("FetchFailed", "down"))["status"]["observedRefresh"] == "now"
+
+
+def test_the_last_admitted_revision_outlives_a_failed_fetch_and_a_blocked_revision():
+    good = after(NEW, judged())
+    blocked = after(good, judged("two", binary=True))
+    down = after(blocked, Failed("FetchFailed", "down"))
+    back = after(down, Unchanged(Version("two")))
+    assert [*map(reason, (blocked, down, back))] == ["ScanBlocked", "FetchFailed", "ScanBlocked"]
+    for skill in (blocked, down, back):
+        assert Entry.of(skill) == Entry.of(good)
+        assert skill["status"]["revision"] == "one"
+        assert "still served" in condition(skill)["message"]
+
+
+def test_a_new_source_that_fails_is_read_in_full_when_it_is_back():
+    skill = edited(after(NEW, judged()), source={"git": {"url": "https://git.example/tide", "path": "other"}})
+    assert skill_state.known_version(after(skill, Failed("FetchFailed", "down"))) == Version()
+
+
+def test_a_waiver_admits_and_removing_it_withdraws_without_a_fetch():
+    waived = edited(after(NEW, judged(binary=True)), waivers=[WAIVER])
+    assert skill_state.outstanding(waived, SETTINGS) == Work(read=True)
+    unwaived = edited(after(waived, judged(binary=True, waived=True)), waivers=[])
+    assert Entry.of(unwaived)
+    assert skill_state.outstanding(unwaived, SETTINGS) == Work(recheck=True)
+    withdrawn = after(unwaived, rechecked=judged(binary=True))
+    assert (Entry.of(withdrawn), reason(withdrawn)) == (None, "ScanBlocked")
+    assert skill_state.outstanding(withdrawn, SETTINGS) is None
+
+
+def test_removing_a_waiver_withdraws_an_older_revision_that_is_still_served():
+    skill = after(edited(NEW, waivers=[WAIVER]), judged(binary=True, waived=True))
+    skill = edited(after(skill, judged("two", binary=True)), waivers=[])
+    withdrawn = after(skill, rechecked=judged(binary=True))
+    assert Entry.of(withdrawn) is None
+    assert skill_state.outstanding(withdrawn, SETTINGS) == Work(read=True)
+
+
+def test_content_that_cannot_be_checked_under_new_rules_is_withdrawn():
+    reviewing = Settings(review_model="model")
+    skill = after(after(NEW, judged()), rechecked=Failed("ScanBlocked", "no answer"), settings=reviewing)
+    assert (Entry.of(skill), skill_state.known_version(skill)) == (None, Version())
+
+
+def test_switching_scanning_on_rechecks_what_was_admitted_without_it():
+    skill = after(NEW, judged(), settings=Settings(scan=False))
+    assert skill["status"]["scanned"] is False
+    assert skill_state.outstanding(skill, SETTINGS) == Work(recheck=True)
+
+
+def test_history_keeps_the_last_ten_different_revisions_and_their_bundles():
+    skill = NEW
+    for body in (*map(str, range(12)), "11"):
+        skill = after(skill, judged(body))
+    assert [entry["revision"] for entry in skill["status"]["history"]] == [*map(str, range(2, 12))]
+    assert named_digests([skill]) == {entry["digest"] for entry in skill["status"]["history"]}
+
+
+def claim(resource, created, name, directory, category="public", owner=None):
+    return Claim(resource, created, category, owner, name, f"/mnt/skills/{category}/{directory}")
+
+
+def winners(*wanted):
+    claims = Claims()
+    for each in wanted:
+        claims.put(each.resource, each)
+    return {each.resource for each in wanted if claims.beaten_by(each) is None}
+
+
+def test_the_older_skill_wins_then_the_first_by_name():
+    assert winners(claim("a", "2", "x", "x"), claim("c", "1", "x", "y"), claim("b", "1", "x", "z")) == {"b"}
+
+
+def test_other_categories_and_other_owners_do_not_conflict():
+    mine, theirs = (claim(owner, "2", "x", "x", "custom", owner) for owner in ("alice", "bob"))
+    assert winners(claim("shared", "1", "x", "x"), mine, theirs) == {"shared", "alice", "bob"}
+
+
+def test_a_skill_that_lost_blocks_nobody():
+    assert winners(claim("a", "1", "x", "t/a"), claim("b", "2", "y", "t"), claim("c", "3", "z", "t/c")) == {
+        "a",
+        "c",
+    }
+
+
+def test_winners_never_overlap_and_each_change_names_everyone_whose_standing_changed():
+    chance, claims, present = random.Random(7), Claims(), {}
+    directories = ("a", "a/b", "a/b/c", "a/d", "ab", "e")
+    for _ in range(400):
+        before = {name: claims.beaten_by(each) for name, each in present.items()}
+        name = chance.choice("pqrstu")
+        present[name] = claim(name, str(ord(name) % 3), chance.choice("vwxyz"), chance.choice(directories))
+        if chance.random() < 0.2:
+            del present[name]
+        told = claims.put(name, present.get(name))
+        now = {name: claims.beaten_by(each) for name, each in present.items()}
+        assert {other for other in now if other != name and now[other] != before[other]} <= told
+        for one, other in itertools.permutations([present[name] for name in now if now[name] is None], 2):
+            assert one.name != other.name
+            assert not f"{one.path}/".startswith(f"{other.path}/")
+
+
+def test_a_bundle_expires_only_after_being_unnamed_and_untouched_for_the_whole_grace():
+    def stored(**versions):
+        return {digest: [{"metadata": {"resourceVersion": version}}] for digest, version in versions.items()}
+
+    disuse = Disuse(grace=100)
+    assert disuse.expired(stored(old=1, named=2, touched=3, used=4), {"named"}, now=0) == []
+    disuse.used(["used"])
+    assert disuse.expired(stored(old=1, named=2, touched=9, used=4, new=5), {"named"}, now=100) == ["old"]
