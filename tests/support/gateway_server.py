@@ -12,6 +12,7 @@ import signal
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 from langgraph_sdk.client import LangGraphClient
@@ -47,8 +48,13 @@ class EmptyLibrary:
     def viewer(self, user, profile="default", allowlist=None):
         return Viewer(user, allowlist=allowlist)
 
+    def switched_off(self, user):
+        return frozenset()
+
     async def catch_up(self, user):
         pass
+
+    current_for = catch_up
 
 
 class NoSandboxes:
@@ -86,7 +92,7 @@ class Served:
 class _Embedded(Server):
     def __init__(self, services):
         super().__init__(services, "127.0.0.1", 0)
-        self.listening = asyncio.Event()
+        self.listening, self.stopping = asyncio.Event(), asyncio.Event()
 
     def capture_signals(self):
         return contextlib.nullcontext()
@@ -97,7 +103,16 @@ class _Embedded(Server):
 
 
 @contextlib.asynccontextmanager
-async def gateway(storage, model_url=None, *, values=None, lease=LEASE_SECONDS, admin_key=ADMIN_KEY):
+async def gateway(
+    storage,
+    model_url=None,
+    *,
+    values=None,
+    lease=LEASE_SECONDS,
+    admin_key=ADMIN_KEY,
+    library=None,
+    provisioner=None,
+):
     """`storage` is a folder or a PostgreSQL URL."""
     values = {"model": {"name": "scripted", "baseUrl": model_url} if model_url else {}, **(values or {})}
     settings = GatewaySettings.model_validate(values.get("gateway", {}))
@@ -111,7 +126,7 @@ async def gateway(storage, model_url=None, *, values=None, lease=LEASE_SECONDS, 
 
     opening = open_postgres(storage) if "://" in str(storage) else open_sqlite(Path(storage))
     async with opening as database, httpx.AsyncClient(trust_env=False, verify=False) as http:
-        library, provisioner = EmptyLibrary(), NoSandboxes()
+        library, provisioner = library or EmptyLibrary(), provisioner or NoSandboxes()
         agents = AgentRuntime(
             values, library=library, provisioner=provisioner, checkpointer=database.checkpointer
         )
@@ -123,7 +138,7 @@ async def gateway(storage, model_url=None, *, values=None, lease=LEASE_SECONDS, 
             kube=None,
             provisioner=provisioner,
             library=library,
-            user_skills=None,
+            user_skills=SimpleNamespace(owned=lambda user: {}),
             reloader=None,
             agents=agents,
             database=database,
@@ -132,7 +147,6 @@ async def gateway(storage, model_url=None, *, values=None, lease=LEASE_SECONDS, 
         )
         async with services.runs.running():
             server = _Embedded(services)
-            server.stopping = asyncio.Event()
             serving = asyncio.create_task(server.serve())
             await asyncio.wait_for(server.listening.wait(), 30)
             served = Served(

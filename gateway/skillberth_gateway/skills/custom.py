@@ -7,10 +7,11 @@ from typing import IO, Any
 from skillberth import audit, bundle
 from skillberth.bundle import File
 from skillberth.kube import ApiError, Obj
-from skillberth.naming import USER_LABEL, short_hash, slug, user_key
+from skillberth.naming import USER_LABEL, user_key
 from skillberth.package import SKILL_MD, Candidate, from_files, read_archive
 from skillberth.resources.base import condition, is_observed, is_ready
 from skillberth.resources.skill import Waiver
+from skillberth.skill_names import resource_name
 from skillberth.verdict import Verdict, judge
 from skillberth_gateway.errors import (
     ConflictError,
@@ -148,7 +149,7 @@ class UserSkills:
 
     async def _create(self, user: str, name: str, source: Obj) -> Obj:
         metadata = {
-            "name": f"{slug(name, 40)}-{short_hash(user, name, length=20)}",
+            "name": resource_name(name, "custom", user),
             "labels": {USER_LABEL: user_key(user)},
         }
         spec = {"category": "custom", "owner": user, "directory": name, "source": source}

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from skillberth.kube import ApiError, Informer, Obj
 from skillberth.kube.store import version
-from skillberth.naming import PACK_LABEL, REFRESH_ANNOTATION
-from skillberth.resources.base import condition, is_observed
+from skillberth.naming import REFRESH_ANNOTATION
+from skillberth.resources.base import condition
 from skillberth_gateway.errors import StillWorkingError
 from skillberth_gateway.skills.library import ClusterLibrary
 
@@ -59,8 +59,6 @@ class Reloader:
         if not await library.until(all_read, _REFRESH_SECONDS):
             return None
         await library.skills.refresh()  # the watch may not have brought what the packs wrote
-        if not await self._packs_admitted():
-            return None
         await library.announce(None, library.skills)
         read = {
             f"{informer.api.kind.name}/{obj['metadata']['name']}": informer.store.get(obj["metadata"]["name"])
@@ -68,26 +66,13 @@ class Reloader:
         }
         return outcome({source: obj for source, obj in read.items() if obj})
 
-    async def _packs_admitted(self) -> bool:
-        store = self._library.skills.store
-        waiting = [
-            s["metadata"]["name"] for s in store.values() if PACK_LABEL in s["metadata"].get("labels", {})
-        ]
-
-        def admitted() -> bool:
-            while waiting and ((skill := store.get(waiting[-1])) is None or is_observed(skill)):
-                waiting.pop()
-            return not waiting
-
-        return await self._library.until(admitted, _REFRESH_SECONDS)
-
 
 def outcome(sources: dict[str, Obj]) -> Refreshed:
     failed, refused = [], []
     for source, obj in sources.items():
         ready, failures = condition(obj) or {}, obj.get("status", {}).get("failures", ())
         refused += [{"source": source, **failure} for failure in failures]
-        if ready.get("status") == "False" and (ready["reason"] == "FetchFailed" or not failures):
+        if ready.get("status") == "False":
             failed.append({"source": source, "reason": ready["reason"], "message": ready.get("message", "")})
     return Refreshed(len(sources), failed, refused)
 

@@ -1,0 +1,167 @@
+"""`skillberth chat`: talk to the agent from a terminal or a script."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Iterable
+from typing import Annotated
+
+import httpx
+import typer
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+
+from skillberth.errors import SkillberthError
+from skillberth_cli import cluster
+from skillberth_cli.conversation import Conversation, note
+from skillberth_cli.terminal import one_line
+
+_SERVICE, _PORT = "skillberth-gateway", 8001
+_KEY_VARIABLE = "SKILLBERTH_API_KEY"
+_TIMEOUT = httpx.Timeout(60, connect=10)  # a quiet stream has a heartbeat well within that
+_COMMANDS = {
+    "new": "Start a new thread.",
+    "status": "Show the thread and its active skills; `/status clear` clears them.",
+    "help": "List the commands and your skills.",
+}
+
+app = typer.Typer(rich_markup_mode=None)
+
+
+@app.command()
+def chat(
+    message: Annotated[
+        str | None,
+        typer.Argument(help="Send this and exit. Piped input is sent too, if there is no message."),
+    ] = None,
+    agent: Annotated[str, typer.Option(help="A named agent.")] = "lead_agent",
+    thread: Annotated[str | None, typer.Option(help="Continue this thread, or start it.")] = None,
+    secret: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Send this variable of your environment as a request secret."),
+    ] = None,
+    url: Annotated[
+        str | None,
+        typer.Option(
+            envvar="SKILLBERTH_URL", help=f"The gateway, instead of a port-forward. Set {_KEY_VARIABLE} too."
+        ),
+    ] = None,
+    namespace: cluster.Namespace = None,
+    context: cluster.Context = None,
+) -> None:
+    """Chat with the agent. `/skill-name task` activates a skill. The key comes from SKILLBERTH_API_KEY."""
+    if missing := [name for name in secret or () if name not in os.environ]:
+        names = ", ".join(name.partition("=")[0] for name in missing)
+        raise SkillberthError(f"--secret takes the name of an exported variable; export {names} first")
+    secrets = {name: os.environ[name] for name in secret or ()}
+    if message is None and not sys.stdin.isatty():
+        message = sys.stdin.buffer.read().decode("utf-8-sig", "replace").rstrip()
+    if message is not None and not message.strip():
+        raise SkillberthError("the message is empty; give one as an argument or on standard input")
+
+    async def run() -> bool:
+        async with _gateway(url, namespace, context) as http:
+            conversation = Conversation(http, agent, thread, secrets)
+            if message is not None:
+                return await conversation.send(message)
+            await _converse(conversation)
+            return True
+
+    raise typer.Exit(0 if asyncio.run(run()) else 1)
+
+
+@contextlib.asynccontextmanager
+async def _gateway(
+    url: str | None, namespace: str | None, context: str | None
+) -> AsyncIterator[httpx.AsyncClient]:
+    key, forwarded = os.environ.get(_KEY_VARIABLE, "").strip(), not url
+    if not (key.isascii() and key.isprintable()):
+        raise SkillberthError(f"{_KEY_VARIABLE} holds characters that no key has; copy the key again")
+    async with contextlib.AsyncExitStack() as stack:
+        if not url:
+            async with cluster.connect(namespace, context) as kube:
+                key = key or await cluster.read_key(kube, "gateway-admin")
+            url = await stack.enter_async_context(
+                cluster.forward(_SERVICE, _PORT, namespace=kube.namespace, context=context)
+            )
+        elif not key:
+            raise SkillberthError(
+                f"--url needs a key in {_KEY_VARIABLE}; `skillberth keys create` issues one"
+            )
+        if not url.startswith(("http://", "https://")):
+            raise SkillberthError("--url must look like https://skillberth.example.com")
+        try:
+            http = httpx.AsyncClient(
+                base_url=url.rstrip("/").removesuffix("/api") + "/api",
+                headers={"X-API-Key": key},
+                timeout=_TIMEOUT,
+                trust_env=not forwarded,  # a proxy cannot reach our own port
+            )
+        except httpx.InvalidURL as error:
+            raise SkillberthError(f"--url is not valid: {error}") from None
+        yield await stack.enter_async_context(http)
+
+
+class SlashCompleter(Completer):
+    def __init__(self, skills: dict[str, str]) -> None:
+        self.skills = skills
+
+    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterable[Completion]:
+        typed = document.text_before_cursor
+        for name, description in sorted((self.skills | _COMMANDS).items()):
+            if typed and f"/{name}".startswith(typed):
+                yield Completion(f"/{name} ", -len(typed), f"/{name}", one_line(description))
+
+
+async def _converse(conversation: Conversation) -> None:
+    completer = SlashCompleter(await conversation.skills())
+    session: PromptSession[str] = PromptSession("you> ", completer=completer)
+    note("Type / for skills and commands. Ctrl-C stops a reply, and Ctrl-D leaves.")
+    while True:
+        try:
+            line = await session.prompt_async()
+            if line.strip():
+                await _act(conversation, line)
+                completer.skills = await conversation.skills()  # the agent can write skills
+        except KeyboardInterrupt:
+            pass
+        except EOFError:
+            note(f"Go on later with --thread {conversation.thread}")
+            return
+        except SkillberthError as error:
+            note(f"error: {error}")
+
+
+async def _act(conversation: Conversation, line: str) -> None:
+    match line.split():
+        case ["/new"]:
+            conversation.start_anew()
+            note("This is a new thread.")
+        case ["/status"]:
+            active = ", ".join(await conversation.active_skills()) or "none"
+            note(f"Thread {conversation.thread}, agent {conversation.agent}. Active skills: {active}.")
+        case ["/status", "clear"]:
+            await conversation.clear_active_skills()
+            note("No skill is active now.")
+        case ["/help"]:
+            for name, description in (await conversation.skills() | _COMMANDS).items():
+                note(f"/{name}  {description}"[:120])
+        case _:
+            await _send_until_interrupted(conversation, line)
+
+
+async def _send_until_interrupted(conversation: Conversation, line: str) -> None:
+    loop, sending = asyncio.get_running_loop(), asyncio.create_task(conversation.send(line))
+    previous = signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(sending.cancel))
+    try:
+        await asyncio.wait([sending])
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if sending.cancelled():
+        await conversation.await_cancellation()
+        note("Stopped.")
+    else:
+        sending.result()

@@ -1,0 +1,184 @@
+"""One chat with the gateway, shown in the terminal. Replies go to stdout, and all else to stderr."""
+
+import json
+import sys
+import uuid
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from skillberth.errors import SkillberthError
+from skillberth_cli.terminal import one_line, plain
+
+_SHOWN_CHARACTERS = 160
+
+
+def note(text: str) -> None:
+    sys.stderr.write(one_line(text) + "\n")
+    sys.stderr.flush()
+
+
+class Conversation:
+    def __init__(
+        self, http: httpx.AsyncClient, agent: str, thread: str | None, secrets: Mapping[str, str]
+    ) -> None:
+        self.agent = agent
+        self.thread = thread or str(uuid.uuid4())
+        self._http = http
+        self._secrets = dict(secrets)
+        self._run: str | None = None
+
+    def start_anew(self) -> None:
+        self.thread = str(uuid.uuid4())
+
+    async def skills(self) -> dict[str, str]:
+        """The descriptions of the skills that a slash can activate."""
+        listed = (await self._call("GET", "/skills"))["skills"]
+        return {skill["name"]: skill["description"] for skill in listed if skill["enabled"]}
+
+    async def active_skills(self) -> list[str]:
+        reply = await self._call("GET", f"{self._root}/skill-context", if_new={"skill_context": []})
+        return [entry["name"] for entry in reply["skill_context"]]
+
+    async def clear_active_skills(self) -> None:
+        await self._call("DELETE", f"{self._root}/skill-context", if_new={})
+
+    async def send(self, text: str) -> bool:
+        """Shows the reply as it comes. False if the run fails."""
+        body = {
+            "assistant_id": self.agent,
+            "input": {"messages": [{"role": "user", "content": text}]},
+            "context": {"secrets": self._secrets},
+            "stream_mode": ["messages-tuple", "updates"],
+            "if_not_exists": "create",
+            "on_disconnect": "cancel",
+        }
+        request: dict[str, Any] = {
+            "content": json.dumps(body),
+            "headers": {"Content-Type": "application/json"},
+        }
+        screen = _Screen()
+        try:
+            with self._reaching():
+                async with self._http.stream("POST", f"{self._root}/runs/stream", **request) as response:
+                    await _check(response)
+                    async for event, data in _events(response):
+                        if event == "end":
+                            self._run = None
+                            return not screen.failed
+                        if event == "metadata":
+                            self._run = data["run_id"]
+                        screen.show(event, data)
+        finally:
+            screen.end_line()
+        raise SkillberthError(f"the gateway went away mid-reply; go on with --thread {self.thread}")
+
+    async def await_cancellation(self) -> None:
+        """After `send` was cancelled, so that the next message does not find the thread busy."""
+        if run := self._run:
+            self._run = None
+            with self._reaching():  # 409 means that closing the stream has ended it already
+                await self._http.post(f"{self._root}/runs/{run}/cancel", params={"wait": 1})
+
+    @property
+    def _root(self) -> str:
+        return f"/threads/{quote(self.thread, safe='')}"
+
+    async def _call(self, method: str, path: str, if_new: object = None) -> Any:
+        """`if_new` is the answer for a thread that no message has created yet."""
+        with self._reaching():
+            response = await self._http.request(method, path)
+            if response.status_code == 404 and if_new is not None:
+                return if_new
+            return (await _check(response)).content and response.json()
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.HTTPError as error:
+            cause, address = str(error) or type(error).__name__, self._http.base_url.netloc.decode()
+            raise SkillberthError(f"no answer from the gateway at {address}: {cause}") from None
+
+
+class _Screen:
+    def __init__(self) -> None:
+        self.failed = False
+        self._message: str | None = None
+        self._written = ""  # of that message
+        self._line_open = False
+
+    def show(self, event: str, data: Any) -> None:
+        if event == "messages" and data[0]["type"] in ("ai", "AIMessageChunk"):
+            self._write(data[0]["id"], _text(data[0]))
+        elif event == "updates":
+            for update in data.values():
+                for message in update.get("messages", ()) if isinstance(update, dict) else ():
+                    self._show_tools(message)
+        elif event == "error":
+            self.failed = True
+            if data["message"] != self._written:  # the agent's own failures are its last reply
+                self._note(f"error: {data['message']}")
+
+    def end_line(self) -> None:
+        if self._line_open:
+            self._line_open = False
+            sys.stdout.write("\n")
+            sys.stdout.flush()
+
+    def _write(self, message: str | None, text: str) -> None:
+        if not text:
+            return
+        if message != self._message:
+            self.end_line()
+            self._message, self._written = message, ""
+        self._written += text
+        self._line_open = not text.endswith("\n")
+        sys.stdout.write(plain(text))
+        sys.stdout.flush()
+
+    def _show_tools(self, message: Mapping[str, Any]) -> None:
+        for call in message.get("tool_calls") or ():
+            self._note(_short(f"> {call['name']} {json.dumps(call['args'], ensure_ascii=False)}"))
+        if message.get("type") == "tool" and message.get("status") == "error":
+            self._note(_short(f"! {_text(message)}"))
+
+    def _note(self, text: str) -> None:
+        self.end_line()
+        note(text)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 1] + "…"
+
+
+def _text(message: Mapping[str, Any]) -> str:
+    content = message["content"]
+    blocks = [content] if isinstance(content, str) else content
+    return "".join(block if isinstance(block, str) else block.get("text", "") for block in blocks)
+
+
+async def _check(response: httpx.Response) -> httpx.Response:
+    kind = response.headers.get("content-type", "")
+    if response.is_success and not kind.startswith("text/html"):
+        return response
+    await response.aread()
+    try:
+        detail = response.json()["detail"]
+    except (ValueError, KeyError, TypeError):
+        raise SkillberthError(
+            f"the reply (HTTP {response.status_code}) is not a gateway's; check --url"
+        ) from None
+    raise SkillberthError(f"the gateway refused: {detail}")
+
+
+async def _events(response: httpx.Response) -> AsyncIterator[tuple[str, Any]]:
+    event = ""
+    async for line in response.aiter_lines():
+        if line.startswith("event: "):
+            event = line.removeprefix("event: ")
+        elif line.startswith("data: "):
+            yield event, json.loads(line.removeprefix("data: "))

@@ -1,0 +1,116 @@
+"""`skillberth chat`, as a process against a real gateway."""
+
+import asyncio
+import os
+import pty
+import signal
+import sys
+
+import pytest
+from prompt_toolkit.document import Document
+
+from skillberth_cli.commands.chat import SlashCompleter
+from tests.support.chats import eventually, texts
+from tests.support.gateway_server import gateway, key_of
+from tests.support.model_server import ModelServer, call, fail, hang, say
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+async def served(tmp_path, model):
+    async with gateway(tmp_path, model.url) as running:
+        yield running
+
+
+def start(served, *arguments, env=None, **streams):
+    variables = {"SKILLBERTH_URL": served.url, "SKILLBERTH_API_KEY": key_of("alice"), "no_proxy": "*"}
+    environment = {**os.environ, **variables, "TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", **(env or {})}
+    command = (sys.executable, "-m", "skillberth_cli", "chat", *arguments)
+    return asyncio.create_subprocess_exec(*command, env=environment, **streams)
+
+
+async def chat(served, *arguments, stdin=b"", env=None):
+    process = await start(served, *arguments, env=env, stdin=-1, stdout=-1, stderr=-1)
+    stdout, stderr = await process.communicate(stdin)
+    return process.returncode, stdout.decode(), stderr.decode()
+
+
+@pytest.mark.slow
+async def test_the_reply_goes_to_stdout_as_plain_text_and_tool_calls_to_stderr(served, model):
+    reply = say("\x1b]0;title\x07High\u2028tide \x1b[31mat noon")
+    script = model.script("tides", call("describe_skill", name="tides"), reply)
+    env = {"TIDE_KEY": "tide-9f2c41d7e8"}
+
+    result = await chat(
+        served, "--secret", "TIDE_KEY", stdin=b"\xef\xbb\xbftides tide-9f2c41d7e8\r\n", env=env
+    )
+
+    assert result == (0, "High\u2028tide at noon\n", '> describe_skill {"name": "tides"}\n')
+    assert script.requests[0].user == "tides [REDACTED]"
+
+
+@pytest.mark.slow
+async def test_a_failure_is_told_once_and_sets_the_exit_code(served, model):
+    model.script("tides", fail(400, "Out of order."))
+    failed, refused, unset = await asyncio.gather(
+        chat(served, "tides"),
+        chat(served, "hello", env={"SKILLBERTH_API_KEY": "wrong"}),
+        chat(served, "hello", "--secret", "UNSET=hunter2"),
+    )
+    assert (failed[0], "".join(failed[1:]).count("Out of order.")) == (1, 1)
+    assert (refused[0], "this key is not valid" in refused[2]) == (1, True)
+    assert (unset[0], "export UNSET first" in unset[2], "hunter2" in unset[2]) == (1, True, False)
+
+
+@pytest.mark.slow
+async def test_in_a_terminal_ctrl_c_stops_the_reply_and_the_chat_goes_on(served, model):
+    model.script("slowly", hang("Thinking it over"))
+    terminal, attached = pty.openpty()
+    screen = bytearray()
+    asyncio.get_running_loop().add_reader(terminal, lambda: screen.extend(os.read(terminal, 4096)))
+    process = await start(served, "--thread", "t1", stdin=attached, stdout=attached, stderr=attached)
+
+    async def after(shown, typed):
+        async def waiting_for_input():
+            return b"you>" in screen.partition(shown)[2]
+
+        await eventually(waiting_for_input)
+        os.write(terminal, typed)
+
+    async def streaming():
+        return b"Thinking" in screen
+
+    try:
+        await after(b"Ctrl-D leaves", b"/status\r")
+        await after(b"Active skills: none", b"slowly\r")
+        await eventually(streaming)
+        process.send_signal(signal.SIGINT)
+        await after(b"Stopped.", b"again\r")
+        await after(b"ok\r\n", b"\x04")
+        assert await asyncio.wait_for(process.wait(), 30) == 0
+    finally:
+        if process.returncode is None:
+            process.kill()
+            print(screen.decode())
+        asyncio.get_running_loop().remove_reader(terminal)
+        os.close(terminal)
+        os.close(attached)
+    assert texts((await served.sdk("alice").threads.get("t1"))["values"]) == ["slowly", "again", "ok"]
+
+
+def test_a_slash_completes_skills_and_commands_only_at_the_start():
+    completer = SlashCompleter({"stats": "Count \x1b[2Jthings.", "tides": "Tide tables."})
+
+    def offered(typed):
+        return [
+            (each.text, each.display_meta_text) for each in completer.get_completions(Document(typed), None)
+        ]
+
+    assert [text for text, _ in offered("/sta")] == ["/stats ", "/status "]
+    assert offered("/stats") == [("/stats ", "Count things.")]
+    assert offered("") == offered("see /ti") == offered("/tides now") == []
