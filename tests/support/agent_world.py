@@ -11,7 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from skillberth.bundle import File, digest
 from skillberth.catalog import Catalog, Entry, Viewer, skill_path
-from skillberth.client import CommandResult, FileInfo, Match, Matches, Output, ProvisionerError
+from skillberth.client import CommandResult, FileInfo, Listing, Match, Matches, Output, ProvisionerError
 from skillberth_gateway.agent import DEFAULT_AGENT, AgentRuntime, RunContext
 
 
@@ -86,7 +86,9 @@ class FolderSandbox:
         yield CommandResult("", "", process.returncode)
 
     async def read_text(self, path, *, start_line=None, end_line=None):
-        return "".join(self._bytes(path).decode().splitlines(keepends=True)[start_line:end_line])
+        return "".join(
+            self._bytes(path).decode(errors="replace").splitlines(keepends=True)[start_line:end_line]
+        )
 
     async def write_text(self, path, text, *, append=False):
         await self.upload(path, (self._bytes(path) if append else b"") + text.encode())
@@ -101,10 +103,13 @@ class FolderSandbox:
 
     async def list_dir(self, path, *, recursive=False, hidden=False):
         found = self.local(path).glob("**/*" if recursive else "*")
-        return [FileInfo(each.name, self._remote(each), each.is_dir(), each.stat().st_size) for each in found]
+        files = [
+            FileInfo(each.name, self._remote(each), each.is_dir(), each.stat().st_size) for each in found
+        ]
+        return Listing(files, truncated=False)
 
     async def glob(self, path, pattern):
-        return [self._remote(each) for each in self.local(path).glob(pattern)]
+        return Listing(map(self._remote, self.local(path).glob(pattern)), truncated=False)
 
     async def grep(self, path, pattern, **_):
         matches = [

@@ -1,10 +1,12 @@
 """What belongs to one run. LangGraph passes it as `context`, which it neither stores nor traces."""
 
+import copy
 import uuid
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from skillberth.masking import StreamMasker, mask
+from skillberth.masking import StreamMasker
 
 if TYPE_CHECKING:
     from skillberth_gateway.agent.run import Run
@@ -15,19 +17,19 @@ _SHORTEST_LINE = 16
 class Secrets:
     """A run's secrets. A plain class, because serialisers open dataclasses and models."""
 
-    __slots__ = ("_hidden", "_values")
+    __slots__ = ("_masker", "_values")
 
     def __init__(self, values: Mapping[str, str]) -> None:
         self._values = dict(values)
-        self._hidden = set(values.values())
         # A search or a read of some lines shows a key file's lines one at a time.
-        for value in values.values():
-            self._hidden.update(line for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE)
+        lines = [line for value in values.values() for line in value.splitlines()]
+        hidden = {*values.values(), *(line for line in lines if len(line.strip()) >= _SHORTEST_LINE)}
+        self._masker = StreamMasker(hidden) if hidden else None
 
     def __repr__(self) -> str:
         return f"Secrets({len(self._values)} hidden)"
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return name in self._values
 
     def reveal(self, names: Iterable[str]) -> dict[str, str]:
@@ -36,21 +38,26 @@ class Secrets:
     def withheld(self) -> "Secrets":
         """Gives no value and masks them all: a subagent shares files with commands that had them."""
         other = Secrets({})
-        other._hidden = self._hidden
+        other._masker = self._masker
         return other
 
     def mask(self, text: str) -> str:
-        return mask(text, self._hidden) if self._hidden else text
+        if self._masker is None:
+            return text
+        masker = self.stream_masker()
+        masked = masker.feed(text.encode(errors="surrogatepass")) + masker.flush()
+        return masked.decode(errors="surrogatepass")
 
     def mask_start(self, text: str) -> str:
         """For text that another has cut short: an end that may begin a secret is dropped."""
         return self.stream_masker().feed(text.encode(errors="replace")).decode(errors="ignore")
 
     def stream_masker(self) -> StreamMasker:
-        return StreamMasker(self._hidden)
+        """A copy of an unused one, because working out every encoding costs more than most searches."""
+        return copy.copy(self._masker) or StreamMasker(())
 
     def mask_json(self, value: Any) -> Any:
-        if not self._hidden:
+        if self._masker is None:
             return value
         if isinstance(value, dict):
             return {self.mask_json(key): self.mask_json(item) for key, item in value.items()}
@@ -59,6 +66,7 @@ class Secrets:
         return self.mask(value) if isinstance(value, str) else value
 
 
+@dataclass(init=False, eq=False)
 class RunContext:
     """Who runs the agent, and with which secrets. Make a new one for each run.
 
@@ -66,6 +74,11 @@ class RunContext:
     """
 
     __slots__ = ("failure", "parent", "run", "run_id", "secrets", "skills", "thread", "user")
+
+    # The only fields, so neither the repr nor a serialiser shows more.
+    user: str
+    thread: str
+    run_id: str
 
     def __init__(
         self, *, user: str, thread: str, run_id: str | None = None, secrets: Mapping[str, str] | None = None
@@ -78,9 +91,6 @@ class RunContext:
         self.run: Run | None = None
         self.parent: Run | None = None
         self.skills: frozenset[str] | None = None  # a subagent's own list
-
-    def __repr__(self) -> str:
-        return f"RunContext(user={self.user!r}, thread={self.thread!r}, run_id={self.run_id!r})"
 
     def mask(self, text: str) -> str:
         """The text without this run's secrets, plain or encoded."""

@@ -93,7 +93,7 @@ class Run:
         return self._sandbox.take_notice() if self._sandbox else None
 
     def audit(self, action: audit.Action, **details: Any) -> None:
-        """The session is named once the run has used its sandbox. Before that, user and thread identify it."""
+        """Names the session once the run has used it. Before that, user and thread identify it."""
         sandbox = (self.context.parent or self)._sandbox
         audit.emit(
             action,

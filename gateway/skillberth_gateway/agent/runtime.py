@@ -18,8 +18,9 @@ from skillberth_gateway.agent.run import Agent
 from skillberth_gateway.agent.sandboxes import ThreadSandboxes
 from skillberth_gateway.agent.settings import DEFAULT_AGENT, Settings
 from skillberth_gateway.agent.state import ActiveSkill, ThreadState
-from skillberth_gateway.agent.tools import discovery, files, manage, mcp, review, shell, subagents
 from skillberth_gateway.agent.tools.base import Tool
+from skillberth_gateway.agent.tools.subagents import task_tool
+from skillberth_gateway.agent.tools.toolbox import built_in_tools
 
 Graph = CompiledStateGraph[Any, RunContext, Any, Any]
 
@@ -42,7 +43,7 @@ class AgentRuntime:
         self.sandboxes = ThreadSandboxes(provisioner)
         self._library = library
         self._checkpointer = checkpointer
-        self._tools = _tools(self.settings, custom_skills)
+        self._tools = built_in_tools(self.settings, custom_skills)
         # Made now, because importing a provider's package would hold up every run for a second.
         names = {agent.model for agent in self.settings.agents.values()}
         self._models = {name: self._model(name) for name in names}
@@ -52,7 +53,7 @@ class AgentRuntime:
         """All graphs have the same nodes and state, so any of them can read any thread."""
         if agent not in self._graphs:
             subagent = self._build(agent, self._tools, checkpointer=False)
-            tools = [*self._tools, subagents.task_tool(subagent)]
+            tools = [*self._tools, task_tool(subagent)]
             self._graphs[agent] = self._build(agent, tools, checkpointer=self._checkpointer)
         return self._graphs[agent]
 
@@ -87,24 +88,3 @@ class AgentRuntime:
             context_schema=RunContext,
             checkpointer=checkpointer,
         )
-
-
-def _tools(settings: Settings, custom_skills: CustomSkills | None) -> list[Tool]:
-    tools = [
-        shell.bash,
-        files.read_file,
-        files.write_file,
-        files.str_replace,
-        files.ls,
-        files.glob,
-        files.grep,
-        files.present_files,
-        discovery.describe_skill,
-        review.review_skill_package,
-    ]
-    if settings.mcp_servers:
-        mcp.silence_sdk()
-        tools.append(mcp.tool_search)
-    if settings.skills.manage_tool and custom_skills:
-        tools.append(manage.manage_tool(custom_skills))
-    return tools

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from skillberth_gateway.agent import RunContext
-from tests.support.model_server import Reply, call, calls, fail, say
+from tests.support.model_server import Reply, call, calls, fail, hang, say
 
 CONFIG = {"configurable": {"thread_id": "t1"}}
 
@@ -90,6 +90,27 @@ async def test_a_thread_goes_on_after_a_cancel_left_a_tool_call_without_result(w
     assert turn.answer == "Fine."
     assert "interrupted" in turn.requests[0].tool_results[0]
     assert len(world.sandbox.commands) == 1
+
+
+async def test_a_cancel_that_meets_the_models_first_token_is_not_lost(world):
+    arrived, loop = asyncio.Event(), asyncio.get_running_loop()
+    world.model.script("cancelled at once", lambda _: loop.call_soon_threadsafe(arrived.set) and hang())
+
+    async def stream():
+        message, context = (
+            {"messages": [("user", "cancelled at once")]},
+            RunContext(user="alice", thread="t1"),
+        )
+        async for _ in world.runtime.graph().astream(
+            message, CONFIG, context=context, stream_mode="messages"
+        ):
+            pass
+
+    running = asyncio.create_task(stream())
+    await arrived.wait()
+    running.cancel()
+    await asyncio.wait([running], timeout=30)
+    assert running.cancelled()
 
 
 async def test_a_message_that_is_too_large_for_the_model_does_not_block_later_turns(world):

@@ -76,7 +76,8 @@ async def test_a_sandbox_that_refuses_the_environment_gives_an_error_and_no_seco
 @pytest.mark.parametrize("padding", [9_990, 29_990, 49_990])
 async def test_output_is_masked_before_it_is_cut(world, padding):
     world.skill("tides", secrets=["TIDE_KEY"])
-    command = f"printf '%{padding}s%s%9990s' '' \"$TIDE_KEY\" '' | tee long; printf '%1890s%s%200s' '' $TIDE_KEY x > line"
+    command = f"printf '%{padding}s%s%9990s' '' \"$TIDE_KEY\" '' | tee long; "
+    command += "printf '%1890s%s%200s' x $TIDE_KEY x > line"
     steps = call("bash", command=command), call("read_file", path="long"), call("grep", pattern="x")
     turn = await world.chat("/tides go", *steps, secrets={"TIDE_KEY": CANARY})
     assert [result.status for result in turn.results] == ["success"] * 3

@@ -70,6 +70,15 @@ async def test_a_long_file_is_read_in_pages_that_lose_no_line(world):
     assert second.startswith("000005001\n")
 
 
+async def test_text_saved_as_utf16_is_read_and_a_binary_file_is_refused(world):
+    await world.sandbox.upload(f"{WORKSPACE}/sheet.txt", "port\r\n潮汐\r\n".encode("utf-16"))
+    await world.sandbox.upload(f"{WORKSPACE}/dot.png", b"\x89PNG\0\0")
+    steps = call("read_file", path="sheet.txt", start_line=2), call("read_file", path="dot.png")
+    sheet, image = (await world.chat("go", *steps)).outputs
+    assert sheet == "潮汐\r\n"
+    assert "not a text file" in image
+
+
 async def test_edits_keep_the_rest_of_the_file_and_do_not_overwrite_each_other(world):
     await world.sandbox.upload(f"{WORKSPACE}/old", b"caf\xe9\r\none\r\ntwo\r\nx x\r\n")
     edits = [("one\ntwo", "1\n2"), ("caf", "CAF"), ("x", "y"), ("absent", "")]

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import traceback
 import uuid
+from collections.abc import Awaitable
 
 from langchain.agents.middleware import ModelResponse
 from langchain_core import exceptions
@@ -25,7 +26,8 @@ _AGAIN = "Send a message to try again."
 _CAUSES: list[tuple[type[Exception] | tuple[type[Exception], ...], str]] = [
     (
         exceptions.ContextOverflowError,
-        "This is more than the model can take in at once. Send less text, or upload it as a file.",
+        "This is more than the model can take in at once. Send less text, or upload it as a file. "
+        "With many skills, an admin can set the Helm value skills.deferredDiscovery.",
     ),
     (
         (exceptions.ModelAuthenticationError, exceptions.ModelPermissionDeniedError),
@@ -57,7 +59,7 @@ class Endings(Middleware):
         run.steps += 1
         try:
             async with asyncio.timeout(MODEL_CALL_SECONDS):
-                response = await handler(request)
+                response = await _surely_cancellable(handler(request))
         except SkillberthError as error:
             return _fail(run, str(error))
         except Exception as error:
@@ -79,6 +81,17 @@ class Endings(Middleware):
         if context.run is None or context.run.question != question:
             context.run, context.failure = Run(self._agent, context, question), None
         return context.run
+
+
+async def _surely_cancellable(call: Awaitable[Response]) -> Response:
+    """The providers' packages await each token with `wait_for`, which in Python 3.11 drops a cancellation
+    that comes at the same moment as the token. So it is repeated until the call has ended."""
+    task = asyncio.ensure_future(call)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        while task.cancel():
+            await asyncio.wait([task], timeout=0.1)
 
 
 def _mend_calls(reply: AIMessage, step: Step) -> None:

@@ -1,6 +1,7 @@
 """The tools for files in the sandbox."""
 
 import asyncio
+import codecs
 import posixpath
 import time
 from contextlib import aclosing
@@ -20,6 +21,7 @@ PAGE = 50_000
 LARGEST_EDIT = 8 * 2**20
 MOST_MATCHES = 200
 
+_INCOMPLETE = "[there may be more; narrow the search]"
 _CUT_LINE = 1900  # a little before the sandbox cuts a line that `grep` found
 
 Line = Annotated[int, Field(ge=1)]
@@ -30,10 +32,21 @@ async def read_file(run: Run, path: str, start_line: Line = 1, end_line: Line | 
     """Reads a text file, or the lines from `start_line` to `end_line`, counted from 1.
     Reading a skill's SKILL.md starts using that skill."""
     path = paths.absolute(path)
-    text = await (await run.sandbox()).read_text(path, start_line=start_line - 1 or None, end_line=end_line)
+    sandbox = await run.sandbox()
+    text = await sandbox.read_text(path, start_line=start_line - 1 or None, end_line=end_line)
+    if "\0" in text[:1000] and not paths.skill_folder(path):
+        text = "".join((await _utf16(sandbox, path)).splitlines(keepends=True)[start_line - 1 : end_line])
     if len(text) > PAGE:
         text = _first_page(await asyncio.to_thread(run.context.mask, text), start_line)
     return Result(text, update=_activation(run, path))
+
+
+async def _utf16(sandbox: Sandbox, path: str) -> str:
+    """How Excel and PowerShell save text."""
+    data = await download(sandbox, path, 2 * LARGEST_EDIT)
+    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise ToolError(f"{path} is not a text file. Open it with a program, through bash.")
+    return data.decode("utf-16", "replace")
 
 
 def _first_page(text: str, start_line: int) -> str:
@@ -100,13 +113,14 @@ async def ls(run: Run, path: str = ".") -> str:
     """Lists a folder, with sizes in bytes."""
     files = await (await run.sandbox()).list_dir(paths.absolute(path), hidden=True)
     lines = [f"{file.name}/" if file.is_directory else f"{file.name}\t{file.size}" for file in files]
-    return "\n".join(sorted(lines)) or "The folder is empty."
+    return "\n".join(sorted(lines) + [_INCOMPLETE] * files.truncated) or "The folder is empty."
 
 
 @tool()
 async def glob(run: Run, pattern: str, path: str = ".") -> str:
     """Finds files below a folder by a pattern such as `**/*.py`."""
-    return "\n".join(await (await run.sandbox()).glob(paths.absolute(path), pattern)) or "No file matches."
+    found = await (await run.sandbox()).glob(paths.absolute(path), pattern)
+    return "\n".join(found + [_INCOMPLETE] * found.truncated) or "No file matches."
 
 
 @tool()
@@ -120,9 +134,7 @@ async def grep(
     lines = [
         f"{match.file}:{match.line_number}:{_whole_or_masked(run, match.line)}" for match in found.matches
     ]
-    if found.truncated:
-        lines.append("[there may be more; narrow the search]")
-    return "\n".join(lines) or "No line matches."
+    return "\n".join(lines + [_INCOMPLETE] * found.truncated) or "No line matches."
 
 
 def _whole_or_masked(run: Run, line: str) -> str:

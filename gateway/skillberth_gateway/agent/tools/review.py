@@ -95,7 +95,7 @@ async def _folder(sandbox: Sandbox, folder: str) -> list[File]:
     too_large = ToolError(
         f"{folder} is over a skill's limits of {MOST_FILES:,} files and {MOST_BYTES >> 20} MiB."
     )
-    if len(listed) > MOST_FILES:
+    if listed.truncated or len(listed) > MOST_FILES:
         raise too_large
     files, room = [], MOST_BYTES
     for each in listed:
@@ -120,7 +120,8 @@ def _compact(facts: dict[str, Any], *, with_findings: bool) -> dict[str, Any]:
 
 def _excerpts(run: Run, files: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """SKILL.md first, and then as much other text as there is room for."""
-    excerpts, room = [], SHOWN_CHARACTERS
+    excerpts: list[dict[str, Any]] = []
+    room = SHOWN_CHARACTERS
     for file in sorted(files, key=lambda file: file["path"] != "SKILL.md"):
         if room <= 0:
             return [*excerpts, {"more_files_not_shown": True}]

@@ -1,0 +1,118 @@
+"""What skills add to one model call, with 100 and with 10,000 skills in the catalog. It needs no cluster.
+
+The agent's own middlewares run around a handler that answers at once. Nine skills are active, the most
+there can be: one by slash and eight in skill_context, each with allowed-tools and a secret. The catalog
+changes before every call. Exits 1 if the median with 10,000 skills is over the target.
+"""
+
+import asyncio
+import functools
+import secrets
+import statistics
+import sys
+import time
+from dataclasses import replace
+
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.runtime import Runtime
+
+from skillberth.bundle import File
+from skillberth.catalog import Catalog, Entry, Viewer, skill_path
+from skillberth.models import ModelSettings, chat_model
+from skillberth_gateway.agent import DEFAULT_AGENT, RunContext, Settings
+from skillberth_gateway.agent.middleware import middlewares
+from skillberth_gateway.agent.run import Agent
+from skillberth_gateway.agent.tools.toolbox import built_in_tools
+
+SIZES = (100, 10_000)
+RUNS, CALLS_PER_RUN = 20, 50
+TARGET_MS = 2
+ACTIVE = 9
+
+
+def skill(number):
+    name = f"skill-{number:05}"
+    return Entry(
+        resource=name,
+        name=name,
+        description=f"Does task number {number}. " * 12,
+        category="public",
+        path=skill_path("public", name),
+        digest=f"sha256:{number:064}",
+        allowed_tools=("Read", "Write", "Edit", "Bash(git:*)", f"Bash(python scripts/{name}.py *)"),
+        required_secrets=((f"KEY_{number}", False),),
+    )
+
+
+class Library:
+    trusted = True
+
+    def __init__(self, size):
+        self.catalog = Catalog(map(skill, range(size)))
+
+    def viewer(self, user, profile="default", allowlist=None):
+        return Viewer(user, allowlist=allowlist)
+
+    async def files(self, digest):
+        return [File("SKILL.md", b"Follow these steps.\n" * 400)]
+
+
+async def answer(request):
+    assert "KEY_8" in request.system_message.content[-500:], "the secrets were not bound"
+    assert "grep" not in [tool["function"]["name"] for tool in request.tools], "the policy did not apply"
+    return ModelResponse([AIMessage("Done.")])
+
+
+async def one_run(agent):
+    """The milliseconds of each of its model calls."""
+    call = answer
+    for middleware in reversed(middlewares(agent)):
+        call = functools.partial(middleware.awrap_model_call, handler=call)
+    supplied = {f"KEY_{number}": secrets.token_urlsafe(30) for number in range(ACTIVE)}
+    context = RunContext(user="alice", thread="t1", secrets=supplied)
+    messages = [HumanMessage("/skill-00000 do the task", id="question")]
+    read = [{"path": f"{skill(number).path}/SKILL.md"} for number in range(1, ACTIVE)]
+    state = {"messages": messages, "skill_context": read}
+    request = ModelRequest(
+        model=agent.model, messages=messages, state=state, runtime=Runtime(context=context)
+    )
+    times = []
+    for number in range(CALLS_PER_RUN):
+        agent.library.catalog.put(skill(50).resource, replace(skill(50), enabled=number % 2 == 0))
+        began = time.perf_counter()
+        await call(request)
+        times.append((time.perf_counter() - began) * 1000)
+        assert context.failure is None, context.failure
+    return times
+
+
+async def main():
+    install = Settings()
+    model = chat_model(ModelSettings(name="never-called", base_url="http://127.0.0.1:9/v1"))
+    tools = {tool.name: tool for tool in built_in_tools(install, None)}
+    settings = install.agent(DEFAULT_AGENT)
+    agents = {
+        size: Agent(DEFAULT_AGENT, settings, install, model, Library(size), None, tools) for size in SIZES
+    }
+    runs = {size: [] for size in SIZES}
+    for _ in range(RUNS):  # in turns, so that noise falls on both alike
+        for size, agent in agents.items():
+            runs[size].append(await one_run(agent))
+
+    medians = {}
+    print("skills   median ms   p95 ms   first call of a run, which also writes the prompt, ms")
+    for size, times in runs.items():
+        later = [each for run in times for each in run[1:]]
+        medians[size], p95 = statistics.median(later), statistics.quantiles(later, n=20)[-1]
+        first = statistics.median(run[0] for run in times)
+        print(f"{size:>6}   {medians[size]:>9.3f}   {p95:>6.3f}   {first:.1f}")
+    small, large = (medians[size] for size in SIZES)
+    met = large <= TARGET_MS
+    print(f"10,000 against 100 skills: {large / small:.2f} times")
+    print(f"target of {TARGET_MS} ms with 10,000 skills: {'met' if met else 'MISSED'}")
+    return 0 if met else 1
+
+
+if __name__ == "__main__":
+    sys.exit(asyncio.run(main()))

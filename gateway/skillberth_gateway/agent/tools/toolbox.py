@@ -1,0 +1,27 @@
+"""The tools that lead agent and subagents both have."""
+
+from skillberth_gateway.agent.ports import CustomSkills
+from skillberth_gateway.agent.settings import Settings
+from skillberth_gateway.agent.tools import discovery, files, manage, mcp, review, shell
+from skillberth_gateway.agent.tools.base import Tool
+
+
+def built_in_tools(settings: Settings, custom_skills: CustomSkills | None) -> list[Tool]:
+    tools = [
+        shell.bash,
+        files.read_file,
+        files.write_file,
+        files.str_replace,
+        files.ls,
+        files.glob,
+        files.grep,
+        files.present_files,
+        discovery.describe_skill,
+        review.review_skill_package,
+    ]
+    if settings.mcp_servers:
+        mcp.silence_sdk()
+        tools.append(mcp.tool_search)
+    if settings.skills.manage_tool and custom_skills:
+        tools.append(manage.manage_tool(custom_skills))
+    return tools
