@@ -157,7 +157,7 @@ class Broker:
                 ) as process,
                 self._watched(call, process, workspace, state),
             ):
-                Streams(process, call.caller, call.secrets).relay()
+                Streams(process, call.caller, call.secrets, workspace.work).relay()
             code = self._conclude(call, process, workspace, found)
             return code
         finally:

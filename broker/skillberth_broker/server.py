@@ -103,24 +103,26 @@ class _Handler(BaseHTTPRequestHandler):
                 caller.notice(
                     b"\n(broker): Output was cut at %d MiB. Use the shim.\n" % (EXEC_OUTPUT_LIMIT >> 20)
                 )
-            stdout, stderr = (base64.b64encode(stream).decode() for stream in caller.streams.values())
-            result = {
-                "exit_code": code,
-                "stdout_b64": stdout,
-                "stderr_b64": stderr,
-                "truncated": caller.truncated,
-            }
-            self._reply(HTTPStatus.OK, result)
+            # Not through json.dumps, which would copy megabytes twice more.
+            stdout, stderr = (
+                base64.b64encode(caller.streams.pop(kind)) for kind in (shim.STDOUT, shim.STDERR)
+            )
+            head = json.dumps({"exit_code": code, "truncated": caller.truncated})[:-1].encode()
+            self._send(
+                HTTPStatus.OK, head + b', "stdout_b64": "', stdout, b'", "stderr_b64": "', stderr, b'"}'
+            )
         finally:
             self.server.buffers.release()
 
     def _reply(self, status: HTTPStatus, body: dict[str, Any]) -> None:
-        data = json.dumps(body).encode()
+        self._send(status, json.dumps(body).encode())
+
+    def _send(self, status: HTTPStatus, *pieces: bytes) -> None:
         self.send_response_only(status)
         self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(data)))
+        self.send_header("Content-Length", str(sum(map(len, pieces))))
         self.end_headers()
-        self.wfile.write(data)
+        self.wfile.writelines(pieces)
 
     def _linger(self) -> None:
         """Closing with unread input would reset the connection, and the caller could lose the reply."""

@@ -9,7 +9,8 @@ import termios
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO
+from pathlib import Path
+from typing import IO, cast
 
 from skillberth.masking import StreamMasker
 from skillberth_broker.callers import Caller, CallerGoneError
@@ -20,14 +21,15 @@ _GRACE_SECONDS = 1
 
 
 class Streams:
-    def __init__(self, process: Process, caller: Caller, secrets: Sequence[str]) -> None:
-        assert process.stdin and process.stdout and process.stderr  # noqa: PT018
+    def __init__(self, process: Process, caller: Caller, secrets: Sequence[str], folder: Path) -> None:
+        stdin, stdout, stderr = cast("list[IO[bytes]]", [process.stdin, process.stdout, process.stderr])
         self._process, self._caller = process, caller
+        self._folder = bytes(folder)
         self._poll = select.poll()
-        self._input = _Input(process.stdin, caller, self._poll)
+        self._input = _Input(stdin, caller, self._poll)
         self._outputs = {
             pipe.fileno(): (kind, StreamMasker(secrets))
-            for pipe, kind in ((process.stdout, shim.STDOUT), (process.stderr, shim.STDERR))
+            for pipe, kind in ((stdout, shim.STDOUT), (stderr, shim.STDERR))
         }
 
     def relay(self) -> None:
@@ -80,7 +82,8 @@ class Streams:
     def _forward(self, descriptor: int) -> int:
         kind, masker = self._outputs[descriptor]
         chunk = os.read(descriptor, shim.CHUNK)
-        self._caller.output(kind, masker.feed(chunk))
+        # "Saved to <folder>/x" should name the file where the caller will find it.
+        self._caller.output(kind, masker.feed(chunk).replace(self._folder, b"."))
         return len(chunk)
 
     def _drain(self) -> None:

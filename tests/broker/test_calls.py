@@ -81,6 +81,7 @@ def test_an_idle_or_closed_stdin_does_not_hang_a_call(rig):
     with rig.spawn("do", "echo done") as process:
         assert process.wait(20) == 0
     assert rig.shell("tool do 'cat; echo done' <&-").stdout == "done\n"
+    assert rig.shell("tool do 'cat; echo done' 0>/dev/null").stdout == "done\n"
 
 
 @pytest.mark.parametrize("loop", ["seq 3 | {}", "seq 3 > list; {} < list"])
@@ -142,13 +143,15 @@ def test_the_environment_is_built_from_nothing_in_an_empty_folder(rig):
     seen = dict(line.split("=", 1) for line in result.stdout.decode().splitlines())
     ours = {"PATH", "LANG", "HOME", "TMPDIR", "XDG_CONFIG_HOME", "XDG_DATA_HOME"}
     assert seen.keys() == {*ours, "PWD", "HTTPS_PROXY", "AUTH", "TOKEN"}
-    assert len({seen["PWD"], seen["HOME"], seen["TMPDIR"], str(rig.cwd)}) == 4
+    assert seen["PWD"] == "."
+    assert seen["HOME"].startswith(f"{rig.root}/tmp/")
+    assert seen["TMPDIR"].startswith(f"{rig.root}/tmp/")
     assert seen["TOKEN"] == MASK
 
 
 def test_the_cli_can_read_neither_proc_nor_another_calls_files(rig):
-    with rig.spawn("do", "echo private > mine; pwd; read line") as other:
-        folder = other.stdout.readline().decode().strip()
+    with rig.spawn("do", "echo private > mine; echo $HOME; read line") as other:
+        folder = Path(other.stdout.readline().decode().strip()).with_name("work")
         assert Path(folder, "mine").exists()
         for script in ("cat /proc/self/environ", f"cat {folder}/mine", f"ls {rig.root}/tmp/calls"):
             result = rig.run("do", script)
@@ -191,6 +194,10 @@ def test_files_in_a_list_or_quoted_in_markup_are_copied_in_and_a_mention_refuses
     assert rig.shell("touch a b c d .env; ln -s a link").returncode == 0
     result = rig.run("do", "ls -A", "--attach=./a,b", """<img src="./c"> is not in './.env' or './link', d""")
     assert (result.stdout, result.stderr) == (b"a\nb\nc\n", b"")
+
+
+def test_a_path_that_the_cli_prints_leads_to_the_file_in_the_sandbox(rig):
+    assert rig.shell("""cat "$(tool do 'echo saved > out; realpath out')" """).stdout == "saved\n"
 
 
 def test_new_and_changed_files_are_copied_back_and_others_left_alone(rig):

@@ -9,6 +9,7 @@ Every call pays for each import, and `os` or `socket` alone would take longer th
 import _signal  # type: ignore[import-not-found]
 import _socket
 import _stat
+import errno
 import posix
 import select
 import sys
@@ -249,8 +250,10 @@ class _Input:
     def read(self) -> bytes:
         try:
             return posix.read(0, CHUNK)
-        except (IsADirectoryError, BlockingIOError):
-            return b""
+        except OSError as error:
+            if error.errno in (errno.EBADF, errno.EISDIR):  # nohup leaves a stdin that cannot be read
+                return b""
+            raise OSError(0, error.strerror, b"stdin") from None
 
     def consume_peeked(self) -> None:
         if self._peeked:
