@@ -342,25 +342,25 @@ def test_helm_upgrade_under_live_sessions(release):
 
 
 def test_helm_uninstall_and_a_new_install(release):
-    release.skill("mine", category="custom", owner="admin")
+    release.skill("mine", category="custom", owner="alice")
     integration = release.get("Integration", "demo-gh")["spec"]
     shared = release.get("Secret", "demo-github")["data"]
     credentials = {**integration["credentials"], "perUser": True}
     del credentials["secretRef"]
     release.apply("Integration", "own-gh", spec={**integration, "credentials": credentials})
     labels = {"skillberth.dev/content": "credential"}
-    name = credential_secret_name("own-gh", "admin")
+    name = credential_secret_name("own-gh", "alice")
     release.apply("Secret", name, namespace=release.users_namespace, labels=labels, data=shared)
     thread = release.gateway.post("/api/threads", json={}).json()["thread_id"]
     profile = release.profile(integrations=["own-gh"], workspace={"persistent": True})
-    box = release.sandbox("admin", profile=profile)
+    box = release.sandbox(profile=profile)
     box.out(f"echo kept > {FILE}")
 
     release.helm("uninstall", "skillberth")
     wait_for(lambda: not release.list("Pod", "app.kubernetes.io/name=skillberth"), 120)
     release.install(VALUES)
 
-    box = Box(release, box.id, release.create(box.id, "admin", profile=profile).json()["sandbox_url"])
+    box = Box(release, box.id, release.create(box.id, profile=profile).json()["sandbox_url"])
     assert box.out(f"cat {FILE}; ls /mnt/skills/custom") == "kept\nmine"
     assert "demo-user" in box.out("gh api user")
     assert release.gateway.get(f"/api/threads/{thread}").status_code == 200
