@@ -12,6 +12,7 @@ from skillberth.kube import ApiError
 from skillberth_gateway.errors import RequestError
 from skillberth_gateway.middleware import BodyLimit, Observed
 from skillberth_gateway.routes import assistants, files, health, runs, skills, threads, users
+from skillberth_gateway.routes.uploads import UploadSlots
 from skillberth_gateway.services import Services
 
 _MOST_PROBLEMS = 10
@@ -24,7 +25,7 @@ def create_app(services: Services) -> FastAPI:
     # The pages at /docs and /redoc would load scripts from a CDN.
     app = FastAPI(title="Skillberth gateway", version=version("skillberth"), docs_url=None, redoc_url=None)
     app.state.services = services
-    app.state.uploads = 0
+    app.state.upload_slots = UploadSlots(services.settings.limits.concurrent_uploads)
     app.add_middleware(BodyLimit, most_bytes=services.settings.limits.body_bytes)
     app.add_middleware(Observed)
     app.exception_handler(SkillberthError)(_refusal)

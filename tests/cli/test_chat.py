@@ -56,13 +56,13 @@ async def test_the_reply_goes_to_stdout_as_plain_text_and_tool_calls_to_stderr(s
 
 @pytest.mark.slow
 async def test_a_failure_is_told_once_and_sets_the_exit_code(served, model):
-    model.script("tides", fail(400, "Out of order."))
+    model.script("tides", fail(400))
     failed, refused, unset = await asyncio.gather(
         chat(served, "tides"),
         chat(served, "hello", env={"SKILLBERTH_API_KEY": "wrong"}),
         chat(served, "hello", "--secret", "UNSET=hunter2"),
     )
-    assert (failed[0], "".join(failed[1:]).count("Out of order.")) == (1, 1)
+    assert (failed[0], "model" in failed[1], failed[2]) == (1, True, "")
     assert (refused[0], "this key is not valid" in refused[2]) == (1, True)
     assert (unset[0], "export UNSET first" in unset[2], "hunter2" in unset[2]) == (1, True, False)
 

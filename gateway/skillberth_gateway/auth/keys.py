@@ -4,9 +4,11 @@ import asyncio
 from pathlib import Path
 
 from skillberth import api_keys
-from skillberth.kube import Api, Informer
+from skillberth.kube import Api, ApiError, Informer
+from skillberth_gateway.errors import UnavailableError
 
 _TRUSTED_STALE_SECONDS = 60
+_LOOKUP_SECONDS = 5
 _PARALLEL_LOOKUPS = 2  # anyone can cause one, so they must not crowd out other calls
 
 
@@ -28,6 +30,9 @@ class KeyDirectory:
         secret = self.informer.store.get(name)
         # A new key may be ahead of the watch, and a broken watch may have missed a revocation.
         if secret is None or self.informer.stale_seconds > _TRUSTED_STALE_SECONDS:
-            async with self._lookups:
-                secret = await self.informer.api.get(name)
+            try:
+                async with asyncio.timeout(_LOOKUP_SECONDS), self._lookups:
+                    secret = await self.informer.api.get(name)
+            except (ApiError, TimeoutError):  # its text is not for strangers, and the watch logs the cause
+                raise UnavailableError("the gateway cannot check keys just now; try again") from None
         return api_keys.StoredKey.from_secret(secret) if secret else None

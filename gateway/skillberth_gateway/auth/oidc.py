@@ -33,7 +33,7 @@ class OidcVerifier:
         self._discovery: dict[str, Any] = {}
         self._keys: list[jwt.PyJWK] = []
         self._fetched = self._tried = -float("inf")
-        self._fetching: asyncio.Task[None] | None = None
+        self._fetching: asyncio.Task[bool] | None = None
 
     async def discovery(self) -> Mapping[str, Any]:
         """The issuer's discovery document."""
@@ -74,19 +74,18 @@ class OidcVerifier:
             return key
         raise jwt.InvalidKeyError("the issuer does not publish the key that signed it")
 
-    def _start_fetch(self) -> asyncio.Task[None]:
+    def _start_fetch(self) -> asyncio.Task[bool]:
         if self._fetching is None or self._fetching.done():
             self._fetching = asyncio.create_task(self._fetch())
         return self._fetching
 
     async def _await_fetch(self) -> None:
-        await asyncio.shield(self._start_fetch())
-        if self._fetched < self._tried:
+        if not await asyncio.shield(self._start_fetch()):
             raise UnavailableError(
                 f"cannot get the keys of the OIDC issuer {self._settings.issuer}; the gateway's log says why"
             )
 
-    async def _fetch(self) -> None:
+    async def _fetch(self) -> bool:
         await asyncio.sleep(max(0, self._tried + _FETCH_INTERVAL_SECONDS - time.monotonic()))
         self._tried = time.monotonic()
         issuer = self._settings.issuer.rstrip("/")
@@ -98,11 +97,12 @@ class OidcVerifier:
                         f"it calls itself {discovery['issuer']}; set gateway.oidc.issuer to that"
                     )
                 published = jwt.PyJWKSet((await self._json(discovery["jwks_uri"]))["keys"])
-        except (httpx.HTTPError, TimeoutError, jwt.PyJWTError, KeyError, TypeError, ValueError) as error:
+        except Exception as error:  # whatever the issuer sent, the known keys stay
             _log.warning("cannot get the keys of the OIDC issuer %s: %r", issuer, error)
-            return
+            return False
         self._keys = [key for key in published.keys if key.public_key_use in (None, "sig")]
         self._discovery, self._fetched = discovery, time.monotonic()
+        return True
 
     async def _json(self, url: str) -> Any:
         return (await self._http.get(url, follow_redirects=True)).raise_for_status().json()

@@ -15,7 +15,7 @@ from skillberth.protocol import USER_DATA_ROOT
 from skillberth_gateway.agent import DEFAULT_AGENT
 from skillberth_gateway.errors import NotFoundError, RequestError
 from skillberth_gateway.routes.dependencies import Gateway, OwnThread, User, agent_for
-from skillberth_gateway.routes.uploads import multipart_schema, receiving
+from skillberth_gateway.routes.uploads import multipart_schema, receiving, upload_slot
 from skillberth_gateway.services import Services
 from skillberth_gateway.storage.threads import Thread
 
@@ -64,8 +64,8 @@ async def upload_files(
     """Puts files into /mnt/user-data/uploads, replacing those of the same name. It starts the sandbox."""
     agent_name = thread.metadata.get("assistant_id") or thread.metadata.get("graph_id") or DEFAULT_AGENT
     agent = agent_for(caller, services, str(agent_name))
-    limits = services.settings.limits
-    async with receiving(request, limits, limits.upload_bytes) as files:
+    most_bytes = services.settings.limits.upload_bytes
+    async with upload_slot(request, caller.user), receiving(request, most_bytes) as files:
         names = [upload_name(file.filename) for file in files]
         if len(set(names)) < len(names):
             raise RequestError("two of the files have the same name; rename one")

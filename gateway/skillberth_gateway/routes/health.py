@@ -5,6 +5,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from skillberth_gateway.errors import UnavailableError
 from skillberth_gateway.routes.dependencies import Gateway
+from skillberth_gateway.storage.database import StorageError
 
 router = APIRouter(tags=["service"])
 
@@ -21,7 +22,10 @@ async def ready(services: Gateway) -> dict[str, str]:
         raise UnavailableError("shutting down")
     if not services.library.synced:
         raise UnavailableError("the skills have not been listed yet; the log says why if this lasts")
-    await services.database.query("SELECT 1")
+    try:
+        await services.database.query("SELECT 1")
+    except StorageError:  # its text can name the server, and this route is open
+        raise UnavailableError("the database is not answering; the log says why") from None
     return {"status": "ok"}
 
 

@@ -2,8 +2,9 @@
 
 import contextlib
 import io
+from collections.abc import AsyncIterator
 from dataclasses import asdict
-from typing import Annotated, Any, Literal
+from typing import IO, Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.exceptions import RequestValidationError
@@ -24,7 +25,7 @@ from skillberth_gateway.errors import (
 )
 from skillberth_gateway.routes.dependencies import Admin, Gateway, User
 from skillberth_gateway.routes.files import existing_sandbox, sandbox_path
-from skillberth_gateway.routes.uploads import multipart_schema, receiving
+from skillberth_gateway.routes.uploads import multipart_schema, receiving, upload_slot
 from skillberth_gateway.runs.request import Identifier
 from skillberth_gateway.services import Services
 from skillberth_gateway.skills import views
@@ -122,6 +123,18 @@ async def _with_content(services: Services, user: str, skill: Obj) -> WithConten
     )
 
 
+@contextlib.asynccontextmanager
+async def _package(request: Request, services: Services, user: str) -> AsyncIterator[tuple[IO[bytes], str]]:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
+        yield await _from_sandbox(request, services, user)
+        return
+    most_bytes = min(MAX_PACKED_BYTES, services.settings.limits.upload_bytes)
+    async with receiving(request, most_bytes) as (upload, *more):
+        if more:
+            raise RequestError("send one file: the skill's folder as a zip, or its SKILL.md alone")
+        yield upload.file, upload.filename or ""
+
+
 async def _from_sandbox(request: Request, services: Services, user: str) -> tuple[io.BytesIO, str]:
     try:
         wanted = SandboxFile.model_validate_json(await request.body())
@@ -162,16 +175,8 @@ async def install_skill(
 ) -> dict[str, Any]:
     """Adds a custom skill: an uploaded archive or SKILL.md, or such a file in a thread's sandbox."""
     user = caller.user
-    if request.headers.get("content-type", "").lower().startswith("multipart/"):
-        async with receiving(request, services.settings.limits, MAX_PACKED_BYTES) as (upload, *more):
-            if more:
-                raise RequestError("send one file: the skill's folder as a zip, or its SKILL.md alone")
-            skill = await services.user_skills.install(
-                user, upload.file, upload.filename or "", replace=replace
-            )
-    else:
-        content, path = await _from_sandbox(request, services, user)
-        skill = await services.user_skills.install(user, content, path, replace=replace)
+    async with upload_slot(request, user), _package(request, services, user) as (content, filename):
+        skill = await services.user_skills.install(user, content, filename, replace=replace)
     detailed = _detailed(services, user, skill)
     return {
         "success": True,

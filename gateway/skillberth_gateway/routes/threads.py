@@ -11,7 +11,14 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from skillberth_gateway.errors import ConflictError, NotFoundError
 from skillberth_gateway.routes.dependencies import Gateway, OwnThread, PathId, User, json_reply
-from skillberth_gateway.runs.request import Checkpoint, Identifier, checked_metadata
+from skillberth_gateway.runs.request import (
+    MOST_MESSAGES,
+    Checkpoint,
+    Identifier,
+    Message,
+    checked_messages,
+    checked_metadata,
+)
 from skillberth_gateway.runs.wire import encode, state_json, thread_json
 from skillberth_gateway.services import Services
 from skillberth_gateway.storage.threads import Status, Thread
@@ -44,6 +51,15 @@ class ThreadSearch(_Body):
     select: list[str] | None = Field(default=None, description="Leave out `values` for a quick listing.")
     limit: int = Field(default=10, ge=1, le=1000)
     offset: int = Field(default=0, ge=0)
+
+
+class StateValues(_Body):
+    messages: list[Message] | None = Field(default=None, min_length=1, max_length=MOST_MESSAGES)
+    skill_context: list[Any] | None = Field(default=None, max_length=0, description="It can only be cleared.")
+
+
+class StateUpdate(_Body):
+    values: StateValues
 
 
 class StateQuery(BaseModel):
@@ -147,6 +163,22 @@ async def get_state(thread: OwnThread, services: Gateway) -> Response:
     return json_reply(state_json(await state_of(services, thread)), thread)
 
 
+@router.post("/{thread_id}/state")
+async def update_state(update: StateUpdate, thread: OwnThread, services: Gateway) -> Response:
+    """Adds messages, replacing those with the same id, or clears the skill context."""
+    messages = checked_messages(update.values.messages or [], services.settings.limits)
+    async with services.runs.holding(thread):
+        if messages:
+            await services.agents.graph().aupdate_state(
+                _config(thread), {"messages": messages}, as_node="model"
+            )
+        if update.values.skill_context is not None:
+            await services.agents.clear_skill_context(thread.storage_id)
+        state = state_json(await state_of(services, thread))
+    await services.threads.touch(thread)
+    return json_reply({"checkpoint": state["checkpoint"]}, thread)
+
+
 @router.get("/{thread_id}/state/{checkpoint_id}")
 async def get_state_by_id(thread: OwnThread, checkpoint_id: PathId, services: Gateway) -> Response:
     return json_reply(state_json(await state_of(services, thread, checkpoint_id)), thread)
@@ -179,5 +211,4 @@ async def get_skill_context(thread: OwnThread, services: Gateway) -> Response:
 @router.delete("/{thread_id}/skill-context", status_code=204)
 async def clear_skill_context(thread: OwnThread, services: Gateway) -> None:
     async with services.runs.holding(thread):
-        if await services.agents.skill_context(thread.storage_id):
-            await services.agents.clear_skill_context(thread.storage_id)
+        await services.agents.clear_skill_context(thread.storage_id)

@@ -43,6 +43,10 @@ class EventLog:
         self._last = 0
         self._stored = 0
 
+    @property
+    def is_full(self) -> bool:
+        return self._bytes > _BYTES_IN_MEMORY
+
     def add(self, name: str, data: bytes) -> None:
         self._last += 1
         self._recent.append(Event(self._last, name, data))
@@ -66,5 +70,5 @@ class EventLog:
             )
             await self._store.add_events(self._run_id, last, batch)
             self._stored = last
-        while self._bytes > _BYTES_IN_MEMORY and len(self._recent) > self._last - self._stored:
+        while self.is_full and len(self._recent) > self._last - self._stored:
             self._bytes -= len(self._recent.popleft().data)

@@ -61,12 +61,15 @@ class Execution:
         self._agents = agents
         self._database = database
         self._stop: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        self._work: asyncio.Task[Outcome] | None = None
         self._began_after: str | None = None
         self._emit("metadata", {"run_id": context.run_id, "thread_id": thread.thread_id, "attempt": 1})
 
     def stop(self, outcome: Outcome) -> None:
         if not self._stop.done():
             self._stop.set_result(outcome)
+            if self._work:  # here, because `_supervise` may be waiting for the database
+                self._work.cancel()
 
     async def run(self, seconds: float) -> None:
         """End it with `stop`, never by cancelling: the outcome still has to be stored."""
@@ -74,7 +77,7 @@ class Execution:
         timed_out = Outcome("timeout", {"error": "RunTimeout", "message": message})
         timer = asyncio.get_running_loop().call_later(seconds, self.stop, timed_out)
         with _ACTIVE.track_inprogress(), _SECONDS.time():
-            outcome = await self._supervise(asyncio.create_task(self._stream()))
+            outcome = await self._supervise()
         timer.cancel()
         _RUNS.labels(self._order.agent, outcome.status).inc()
         details = {"run": self._context.run_id, "user": self._context.user, "agent": self._order.agent}
@@ -86,17 +89,23 @@ class Execution:
         except Exception as error:  # its lease runs out, and that frees the thread
             _log.warning("cannot store the end of a run: %s", self._context.mask(str(error)), extra=details)
 
-    async def _supervise(self, work: asyncio.Task[Outcome]) -> Outcome:
+    async def _supervise(self) -> Outcome:
+        if self._stop.done():
+            return self._stop.result()
+        work = self._work = asyncio.create_task(self._stream())
         either: list[asyncio.Future[Outcome]] = [work, self._stop]
         while not (work.done() or self._stop.done()):
+            if self._database.shared or self.log.is_full:
+                with contextlib.suppress(StorageError):  # the next batch includes these
+                    await self.log.store()
             await asyncio.wait(either, timeout=_STORE_INTERVAL_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-            with contextlib.suppress(StorageError):  # the next batch includes these
-                await self.log.store()
         if not self._stop.done():
             return SHUT_DOWN if work.cancelled() else work.result()
-        for _ in range(2):  # the first lets the graph finish a write; the second ends one that hangs
-            work.cancel()
+        for _ in range(
+            2
+        ):  # the first wait lets the graph finish a write; cancelling again ends one that hangs
             await asyncio.wait([work], timeout=_UNWIND_SECONDS)
+            work.cancel()
         return self._stop.result()
 
     async def _stream(self) -> Outcome:

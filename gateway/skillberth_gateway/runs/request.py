@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from skillberth.masking import MASK, StreamMasker
+from skillberth.masking import MASK
 from skillberth_gateway.agent import DEFAULT_AGENT
+from skillberth_gateway.agent.context import Secrets
 from skillberth_gateway.errors import TooLargeError, UnprocessableError
 from skillberth_gateway.settings import Limits
 
@@ -18,8 +20,9 @@ StreamMode = Literal[
 ]
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:@-]{0,127}$")]
 
-_MOST_MESSAGES = 200
-_MOST_VALUES = 2000  # in metadata, config or the messages, each of which is searched for every secret
+MOST_MESSAGES = 200
+_MOST_SECRET_LINES = 256  # each is searched for by itself, in all tool output
+_MOST_VALUES = 10_000
 _DEEPEST = 32
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _SENSITIVE = re.compile("key|secret|token|pass|credential|dsn|authorization|cookie", re.IGNORECASE)
@@ -49,7 +52,7 @@ class Message(BaseModel):
 class RunInput(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    messages: list[Message] = Field(min_length=1, max_length=_MOST_MESSAGES)
+    messages: list[Message] = Field(min_length=1, max_length=MOST_MESSAGES)
 
     @field_validator("messages", mode="before")
     @classmethod
@@ -128,16 +131,22 @@ def prepare(request: RunRequest, limits: Limits) -> Order:
     secrets |= _secrets(context.pop("secrets", None), limits)
     if len(secrets) > limits.secrets:
         raise TooLargeError(f"a run takes at most {limits.secrets} secrets; send only those that it needs")
+    if sum(len(value.splitlines()) for value in secrets.values()) > _MOST_SECRET_LINES:
+        raise TooLargeError(f"the secrets have over {_MOST_SECRET_LINES} lines; send long files in base64")
 
-    hide = _masker(secrets)
-    messages = [message.model_dump(exclude_none=True) for message in request.input.messages]
-    _check_json(messages, "input", limits.body_bytes)
-    messages = [{**message, "content": _map_texts(message["content"], hide)} for message in messages]
-    kwargs: dict[str, Any] = {"input": {"messages": messages}, "stream_mode": request.stream_mode}
-    for name, given in (("config", config), ("context", context)):
-        _check_json(given, name, limits.metadata_bytes)
-        kwargs[name] = _map_texts(_redacted(given), hide, keys=True)
-    metadata = _map_texts(checked_metadata(request.metadata, limits), hide, keys=True)
+    messages = checked_messages(request.input.messages, limits)
+    _check_json(config, "config", limits.metadata_bytes)
+    _check_json(context, "context", limits.metadata_bytes)
+    contents = [message["content"] for message in messages]
+    given = [contents, _redacted(config), _redacted(context), checked_metadata(request.metadata, limits)]
+    contents, config, context, metadata = _masked(given, secrets)
+    messages = [{**message, "content": content} for message, content in zip(messages, contents, strict=True)]
+    kwargs = {
+        "input": {"messages": messages},
+        "config": config,
+        "context": context,
+        "stream_mode": request.stream_mode,
+    }
     strategy = request.multitask_strategy or "reject"
     return Order(
         agent=_agent(request.assistant_id, context),
@@ -150,6 +159,12 @@ def prepare(request: RunRequest, limits: Limits) -> Order:
         record={"metadata": metadata, "kwargs": kwargs, "multitask_strategy": strategy},
         secrets=secrets,
     )
+
+
+def checked_messages(messages: list[Message], limits: Limits) -> list[dict[str, Any]]:
+    plain = [message.model_dump(exclude_none=True) for message in messages]
+    _check_json(plain, "messages", limits.body_bytes)
+    return plain
 
 
 def checked_metadata(metadata: Mapping[str, Any] | None, limits: Limits) -> dict[str, Any]:
@@ -219,14 +234,17 @@ def _redacted(value: Any) -> Any:
     }
 
 
-def _masker(secrets: Mapping[str, str]) -> Callable[[str], str]:
-    masker = StreamMasker(secrets.values())
-    return lambda text: (masker.feed(text.encode()) + masker.flush()).decode()
+def _masked(value: Any, secrets: Mapping[str, str]) -> Any:
+    """In one pass, because a pass costs as much as there are secrets. No secret holds NUL."""
+    texts: list[str] = []
+    _map_texts(value, texts.append)
+    pieces = iter(Secrets(secrets).mask("\0".join(texts)).split("\0"))
+    return _map_texts(value, lambda text: "\0".join(islice(pieces, text.count("\0") + 1)))
 
 
-def _map_texts(value: Any, change: Callable[[str], str], *, keys: bool = False) -> Any:
+def _map_texts(value: Any, change: Callable[[str], object]) -> Any:
     if isinstance(value, list):
-        return [_map_texts(item, change, keys=keys) for item in value]
+        return [_map_texts(item, change) for item in value]
     if isinstance(value, dict):
-        return {change(k) if keys else k: _map_texts(item, change, keys=keys) for k, item in value.items()}
+        return {change(name): _map_texts(item, change) for name, item in value.items()}
     return change(value) if isinstance(value, str) else value

@@ -44,7 +44,7 @@ class _Postgres(Database):
                 return await cursor.fetchall() if cursor.description else []
         except psycopg.errors.ForeignKeyViolation:
             return []  # the parent row was deleted meanwhile, as if the statement had come a moment later
-        except psycopg.OperationalError as error:
+        except psycopg.Error as error:
             raise StorageError(f"cannot use PostgreSQL: {_first_line(error)}") from None
 
 

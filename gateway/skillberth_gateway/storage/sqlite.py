@@ -40,7 +40,7 @@ class _Sqlite(Database):
 
         try:
             return await asyncio.get_running_loop().run_in_executor(self._worker, run)
-        except sqlite3.OperationalError as error:
+        except sqlite3.Error as error:
             raise StorageError(f"SQLite failed: {error}; check the gateway's volume") from None
 
 

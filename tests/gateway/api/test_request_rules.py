@@ -1,6 +1,7 @@
 """What a run's request may hold, and what of it is kept."""
 
 import base64
+import json
 
 import pytest
 from pydantic import ValidationError
@@ -39,13 +40,13 @@ def test_a_secret_that_is_repeated_elsewhere_in_the_request_is_masked():
     encoded = base64.b64encode(VALUE.encode()).decode()
     prepared = order(
         input={
-            "messages": [f"use {VALUE}", {"role": "user", "content": [{"type": "text", "text": encoded}]}]
+            "messages": [f"use\0{VALUE}", {"role": "user", "content": [{"type": "text", "text": encoded}]}]
         },
         context={"secrets": {"A": VALUE}, "note": VALUE},
         config={"tags": [VALUE]},
         metadata={VALUE: {"deep": [VALUE]}},
     )
-    assert prepared.messages[0]["content"] == "use [REDACTED]"
+    assert prepared.messages[0]["content"] == "use\0[REDACTED]"
     assert VALUE not in repr(prepared)
     assert encoded.rstrip("=") not in repr(prepared)
 
@@ -71,7 +72,8 @@ def test_recorded_config_loses_internal_keys_and_whatever_is_named_like_a_secret
         ({"context": {"secrets": {"A": VALUE * 2000}}}, 413),
         ({"context": {"secrets": {f"S{number}": VALUE for number in range(33)}}}, 413),
         ({"metadata": {"big": "x" * 20_000}}, 413),
-        ({"metadata": {"many": [0] * 3000}}, 413),
+        ({"context": {"secrets": {"A": "a\n" * 257}}}, 413),
+        ({"metadata": json.loads('{"a":' * 40 + "1" + "}" * 40)}, 413),
         ({"metadata": {"odd": float("nan")}}, 422),
         ({"config": {"odd": "\ud800"}}, 422),
     ],

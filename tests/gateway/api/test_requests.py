@@ -20,6 +20,7 @@ BODIES = {
     "": {"metadata": {"by": "bob"}},
     "checkpoint": {"checkpoint": {}},
     "history": {},
+    "state": {"values": {"messages": ["forged"]}},
 }
 
 

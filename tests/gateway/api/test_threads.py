@@ -2,7 +2,7 @@
 
 import langgraph_sdk
 import pytest
-from langgraph_sdk.errors import ConflictError, NotFoundError
+from langgraph_sdk.errors import ConflictError, NotFoundError, UnprocessableEntityError
 
 from skillberth_gateway.agent.sandboxes import sandbox_id
 from tests.support.chats import AGENT, new_thread, said, stuck_run, texts, turn
@@ -121,6 +121,19 @@ async def test_a_user_sees_and_clears_the_skill_context_while_the_thread_is_idle
     assert (await http.get(route)).json() == {"skill_context": []}
     assert len(await alice.runs.list(thread)) == 2
     assert (await turn(alice, thread, "more"))[-2:] == ["more", "ok"]
+
+
+async def test_updating_the_state_adds_and_corrects_messages_and_activates_no_skill(alice):
+    thread = await new_thread(alice)
+    draft = {"role": "assistant", "content": "draft", "id": "m2"}
+    await alice.threads.update_state(thread, {"messages": ["seeded", draft]})
+    updated = await alice.threads.update_state(thread, {"messages": [{**draft, "content": "corrected"}]})
+    assert updated["checkpoint"] == (await alice.threads.get_state(thread))["checkpoint"]
+    assert await turn(alice, thread, "next") == ["seeded", "corrected", "next", "ok"]
+    with pytest.raises(UnprocessableEntityError):
+        await alice.threads.update_state(
+            thread, {"skill_context": [{"path": "/mnt/skills/public/a/SKILL.md"}]}
+        )
 
 
 async def test_two_users_can_use_one_thread_id_without_meeting(served, alice):
