@@ -33,7 +33,7 @@ lint: .venv/installed tools ## style, types, imports, the chart, shell scripts a
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(CLUSTER) tool helm lint --strict charts/skillberth
-	shellcheck .ci/run hack/{apt-install,cluster,images,with-cluster} hack/lib/*.sh docker/{with-ca,install-requirements}
+	shellcheck .ci/run hack/{apt-install,cluster,images,install-distributions,with-cluster} hack/lib/*.sh docker/{with-ca,install-requirements}
 	for skill in skills/public/*/; do $(BIN)/skillberth review "$$skill" --fail-on error --fail-on-incomplete --format text || exit; done
 
 generate: .venv/installed ## write the CRDs from the resource models
