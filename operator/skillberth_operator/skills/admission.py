@@ -35,9 +35,10 @@ class Admitter:
         self._settings = workshop.settings
         self._bundles = workshop.context.bundles
         # These bound how many packages are in memory at once.
-        self._gates = {"inline": asyncio.Semaphore(4), "bundle": asyncio.Semaphore(4)}
-        self._remote_gate = asyncio.Semaphore(4)
+        self._inline_gate, self._bundle_gate = asyncio.Semaphore(4), asyncio.Semaphore(4)
         self._bulk_gate = asyncio.Semaphore(3)
+        self._fetch_gate = asyncio.Semaphore(4)
+        self._poll_gate = asyncio.Semaphore(2)  # fewer than the fetch workers: a new Skill finds one free
         self._reviews = Reviews(self._settings.review_model or "")
         workshop.context.cache.skills.subscribe(self._reviews.on_skill)
 
@@ -57,11 +58,13 @@ class Admitter:
                 return Outcome(work, rechecked, _failure(error))
 
     def _gate(self, skill: Obj, work: Work) -> asyncio.Semaphore:
-        if skill_state.is_remote(skill) and not work.recheck:
-            return self._remote_gate
+        if work.recheck:  # an edit may take a waiver back, which must not wait for a pack
+            return self._bulk_gate if is_observed(skill) else self._bundle_gate
+        if skill_state.is_remote(skill):
+            return self._poll_gate if is_observed(skill) else self._fetch_gate
         if is_bulk(skill):
             return self._bulk_gate
-        return self._gates["inline" if "inline" in skill["spec"]["source"] else "bundle"]
+        return self._inline_gate if "inline" in skill["spec"]["source"] else self._bundle_gate
 
     async def _recheck(self, skill: Obj, spec: SkillSpec) -> Judged | Failed:
         digest = skill["status"]["admittedDigest"]

@@ -1,7 +1,7 @@
 """Which Skill gets a name and a path when several want them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 _Key = tuple[str | None, ...]
@@ -39,6 +39,9 @@ class Claims:
     def __init__(self) -> None:
         self._claims: dict[str, Claim] = {}
         self._index: defaultdict[_Key, set[Claim]] = defaultdict(set)
+
+    def get(self, resource: str) -> Claim | None:
+        return self._claims.get(resource)
 
     def put(self, resource: str, claim: Claim | None) -> set[str]:
         """Returns the other Skills whose standing may have changed."""
@@ -81,3 +84,51 @@ class Claims:
                 pending += self._index.get(key, set()) - found
                 found |= self._index.get(key, set())
         return found
+
+
+class Standings:
+    """What each Skill wants and what it holds. Statuses are written one at a time, so a winner takes its
+    place only after the loser has left it."""
+
+    def __init__(self, wake: Callable[[str], None]) -> None:
+        self._wake = wake
+        self._wanted = Claims()
+        self._held = Claims()
+
+    def want(self, resource: str, claim: Claim | None) -> None:
+        for other in self._wanted.put(resource, claim):
+            self._wake(other)
+
+    def reserve(self, claim: Claim) -> None:
+        """While its status is being written, a Skill may be in its old place or in its new one."""
+        if claim != self._held.get(claim.resource):
+            self._replace(_reservation(claim.resource), claim)
+
+    def hold(self, resource: str, claim: Claim | None) -> None:
+        self._replace(_reservation(resource), None)
+        self._replace(resource, claim)
+
+    def _replace(self, key: str, claim: Claim | None) -> None:
+        previous = self._held.get(key)
+        self._held.put(key, claim)
+        if previous and previous != claim:
+            for waiting in self._wanted.overlapping(previous):
+                self._wake(waiting.resource)
+
+    def rival(self, claim: Claim) -> Claim | None:
+        """What keeps the claim from being served now."""
+        holders = self._held.overlapping(claim)
+        return self._wanted.beaten_by(claim) or min(holders, key=lambda holder: holder.rank, default=None)
+
+    def should_wait(self, claim: Claim) -> bool:
+        """Whether the claim has won, and its place is about to be free."""
+        holders = self._held.overlapping(claim)
+        if not holders or self._wanted.beaten_by(claim):
+            return False
+        # Two Skills that swap places would wait for each other, so then this one lets go first.
+        moving = any(self._wanted.get(holder.resource) not in (holder, None) for holder in holders)
+        return not (moving and self._held.get(claim.resource))
+
+
+def _reservation(resource: str) -> str:
+    return f"{resource}/next"

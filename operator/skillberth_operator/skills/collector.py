@@ -92,11 +92,20 @@ class Collector:
             self._on_missing(missing)
         if not (expired := self._disuse.expired(parts, named_digests(skills), time.monotonic())):
             return
-        # A watch can fall behind unnoticed, and deleting cannot be undone.
-        named = named_digests(await self._context.kube.api(kinds.SKILL).list())
+        named = await self._named_now()
         for digest in expired:
             if digest not in named and digest not in self._named_during_sweep:
                 await self._delete(digest, parts[digest])
+
+    async def _named_now(self) -> set[str]:
+        """Asks the API server: a watch can fall behind unnoticed, and deleting cannot be undone."""
+        api, skills = self._context.kube.api(kinds.SKILL), []
+        for metadata in (listed["metadata"] for listed in await api.list(metadata_only=True)):
+            skill = self._context.cache.skills.get(metadata["name"])
+            if skill is None or skill["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
+                skill = await api.get(metadata["name"])
+            skills += [skill] if skill else []
+        return named_digests(skills)
 
     async def _delete(self, digest: str, parts: list[Obj]) -> None:
         self._context.bundles.forget(digest)

@@ -99,7 +99,7 @@ async def read_remote(order: Order) -> tuple[Version, Package | PackageError | N
             if fetched.folder is None:
                 return fetched.version, None
             try:
-                candidate = _read(_only(locate(fetched.folder)), alone=True)
+                candidate = _read(_only(locate(fetched.folder, within=fetched.root)), alone=True)
                 return fetched.version, _package(judge(candidate, scan=False))
             except PackageError as error:
                 return fetched.version, error
@@ -108,7 +108,7 @@ async def read_remote(order: Order) -> tuple[Version, Package | PackageError | N
 async def read_pack(order: Order, spec: SkillPackSpec) -> AsyncIterator[Listing | Found]:
     with tempfile.TemporaryDirectory() as scratch:
         async with fetch(order.source, order.request(scratch), order.reach) as fetched:
-            locations = _some(locate(fetched.folder)) if fetched.folder else []
+            locations = _some(locate(fetched.folder, within=fetched.root)) if fetched.folder else []
             if len(locations) > MAX_PACK_SKILLS:
                 message = f"the source holds more than {MAX_PACK_SKILLS:,} skills. Narrow it with `path`."
                 raise PackageError("too-many-skills", message)

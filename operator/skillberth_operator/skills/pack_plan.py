@@ -149,12 +149,13 @@ def merge_patch(old: Obj, new: Obj) -> Obj:
 
 def _made_from(broken: Found, pack: str, folders: Mapping[str, str]) -> Iterable[str]:
     """An archive's top folder changes with each release, so the last part of the path counts too."""
+    namesake = skill_resource(pack, broken.name) if broken.name else None
     for name, folder in folders.items():
         if (
             broken.folder == "."
             or f"{folder}/".startswith(f"{broken.folder}/")
             or folder.rpartition("/")[2] == broken.folder.rpartition("/")[2]
-            or (broken.name and name == skill_resource(pack, broken.name))
+            or name == namesake
         ):
             yield name
 

@@ -90,7 +90,7 @@ class PackSync:
 
     async def _write(self, version: Version, found: list[Found]) -> Synced:
         present = dict(self._members)
-        plan = pack_plan.plan(self._name, self._spec, found, present)
+        plan = await asyncio.to_thread(pack_plan.plan, self._name, self._spec, found, present)
         self._written = {name: present[name] for name in plan.kept}
         await _in_pairs(lambda name: self._put(name, plan.wanted[name]), plan.wanted)
         await _in_pairs(

@@ -13,7 +13,7 @@ from skillberth.resources.sources import SkillSource
 from skillberth_operator.skills import skill_state
 from skillberth_operator.skills.admission import Admitter
 from skillberth_operator.skills.attempts import Attempts
-from skillberth_operator.skills.claims import Claim, Claims
+from skillberth_operator.skills.claims import Standings
 from skillberth_operator.skills.pack_plan import pack_of
 from skillberth_operator.skills.skill_state import Outcome, Work, claim_of, has_failed
 from skillberth_operator.skills.workshop import Workshop, remote_source
@@ -33,8 +33,7 @@ class SkillController:
         self._queue = WorkQueue("skills", self._reconcile, workers=4)
         self._pack_queue = WorkQueue("pack-skills", self._reconcile, workers=2)
         self._attempts: Attempts[Outcome] = Attempts(self._wake)
-        self._wanted = Claims()
-        self._held = Claims()
+        self._standings = Standings(self._wake)
         self._reasons: Counter[str] = Counter()
         self._lost_bundle: set[str] = set()
         self._store.subscribe(self._on_change)
@@ -57,8 +56,8 @@ class SkillController:
         name = (new or old or {})["metadata"]["name"]
         self._count(old, new)
         if old is None or new is None:
-            self._claim(self._wanted, name, claim_of(new) if new else None)
-            self._claim(self._held, name, claim_of(new, served=True) if new else None)
+            self._standings.want(name, claim_of(new) if new else None)
+            self._standings.hold(name, claim_of(new, served=True) if new else None)
         elif (enabled := new["spec"].get("enabled", True)) != old["spec"].get("enabled", True):
             _audit(audit.Action.SKILL_TOGGLED, new, enabled=enabled)
         if new is None:
@@ -77,17 +76,13 @@ class SkillController:
         if skill := self._store.get(name):
             (self._pack_queue if pack_of(skill) else self._queue).add(name)
 
-    def _claim(self, claims: Claims, name: str, claim: Claim | None) -> None:
-        for other in claims.put(name, claim):
-            self._wake(other)
-
     async def _reconcile(self, name: str) -> float | None:
         if (stored := self._store.get(name)) is None:
             return None
         if stored["metadata"].get("deletionTimestamp"):  # a finalizer holds it, and it is served no more
             self._attempts.forget(name)
-            self._claim(self._wanted, name, None)
-            self._claim(self._held, name, None)
+            self._standings.want(name, None)
+            self._standings.hold(name, None)
             return None
         inputs = "/".join(skill_state.inputs(stored, self._settings))
         attempt = self._attempts.current(name, inputs)
@@ -117,24 +112,22 @@ class SkillController:
     async def _publish(self, stored: Obj, skill: Obj, *, pending: bool) -> bool:
         """False if the Skill must first wait for another to let go of its name or path."""
         name, claim = skill["metadata"]["name"], claim_of(skill)
-        self._claim(self._wanted, name, claim)
-        rival = self._wanted.beaten_by(claim) if claim else None
-        if claim and not rival and (holders := self._held.overlapping(claim)):
-            if "digest" not in stored.get("status", {}):
-                return False
-            rival = min(holders, key=lambda holder: holder.rank)  # lets go too, so that two can swap
+        self._standings.want(name, claim)
+        if claim and self._standings.should_wait(claim):
+            return False
+        rival = self._standings.rival(claim) if claim else None
         placed = skill_state.placed(skill, rival, pending=pending)
         held = claim_of(placed, served=True)
         if pending and skill is stored and held == claim_of(stored, served=True):
             return True  # observedGeneration moves when there is a verdict
         if held:
-            self._claim(self._held, name, held)
+            self._standings.reserve(held)
         if placed["status"] != stored.get("status") or not is_observed(stored):
             async with self._workshop.bulk_writes if pack_of(skill) else nullcontext():
                 if await self._reporter.write_status(kinds.SKILL, self._store, stored, placed["status"]):
                     self._announce(stored, placed)
         if (current := self._store.get(name)) and current["metadata"]["uid"] == stored["metadata"]["uid"]:
-            self._claim(self._held, name, held)
+            self._standings.hold(name, held)
         return True
 
     def _announce(self, old: Obj, new: Obj) -> None:

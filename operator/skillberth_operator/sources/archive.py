@@ -35,7 +35,7 @@ async def fetch(source: ArchiveSource, request: Request, guard: Guard, cleanup: 
     if version.revision == request.known.revision:
         return Fetched(version)
     root = cleanup.enter_context(open_archive(download))
-    return Fetched(version, subfolder(root, source.path, "the archive"))
+    return Fetched(version, subfolder(root, source.path, "the archive"), root)
 
 
 def _validator(response: httpx.Response) -> str | None:

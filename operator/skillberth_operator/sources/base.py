@@ -38,6 +38,7 @@ class Request:
 class Fetched:
     version: Version
     folder: Path | None = None  # None: the source is still at the known version
+    root: Path | None = None  # how far links to folders may lead; default: `folder`
 
 
 def subfolder(root: Path, path: str | None, what: str) -> Path:

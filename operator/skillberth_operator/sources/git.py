@@ -1,9 +1,11 @@
 """A git repository: one commit, and of that commit only the files below `path`."""
 
+import os
 import shutil
 from contextlib import aclosing
 from pathlib import Path, PurePosixPath
 
+from skillberth.package import SKILL_MD
 from skillberth.resources.sources import GitSource
 from skillberth_operator.sources import git_refs
 from skillberth_operator.sources.base import (
@@ -14,6 +16,7 @@ from skillberth_operator.sources.base import (
     FetchError,
     Request,
     Version,
+    subfolder,
 )
 from skillberth_operator.sources.git_client import Git
 from skillberth_operator.sources.git_refs import Remote, Resolved
@@ -21,6 +24,8 @@ from skillberth_operator.sources.guard import Guard
 
 # This file outranks the repository's .gitattributes, so the bytes come out as they were committed.
 _NO_CONVERSIONS = "* -text -eol -filter -ident -working-tree-encoding\n"
+_LINK_MODE, _FOLDER_MODE = "120000", "040000"
+_NO_FILES = "--filter=blob:none"
 _FETCH = ("fetch", "--quiet", "--no-tags", "--recurse-submodules=no")
 
 
@@ -40,22 +45,43 @@ async def _fetch_ref(git: Git, source: GitSource, ref: str | None, request: Requ
     if wanted.revision == request.known.revision:
         return Fetched(request.known)
     path = PurePosixPath(source.path or "")
-    narrowing = ["--filter=blob:none"] if path.parts else []
+    narrowing = [_NO_FILES] if path.parts else []
     await _initialise(git, source.url, request.scratch)
     await git.run(*_FETCH, "--depth=1", *narrowing, "origin", wanted.ref)
     # The ref may have moved since it was listed.
     commit = (await git.run("rev-parse", "--verify", "FETCH_HEAD^{commit}")).strip()
-    tree = await _tree(git, commit, path)
-    if narrowing:
-        objects = await git.run("rev-list", "--objects", "--no-object-names", "--missing=print", tree)
-        if missing := [line[1:] for line in objects.splitlines() if line.startswith("?")]:
-            _check_size(len(missing), 0)
-            await git.run(*_FETCH, *narrowing, "--stdin", "origin", stdin="\n".join(missing).encode())
+    version = Version(Resolved(wanted.ref, commit).revision)
+    part, whole = request.scratch / "tree/part", request.scratch / "tree/whole"
+    if path.parts and (tree := await _subtree(git, commit, path)):
+        await _check_out(git, tree, part)
+        if not _links_to_a_skill_elsewhere(part):
+            return Fetched(version, part)
+        shutil.rmtree(part)
+    await _check_out(git, f"{commit}^{{tree}}", whole)
+    return Fetched(version, subfolder(whole, source.path, "the repository"), whole)
+
+
+async def _check_out(git: Git, tree: str, folder: Path) -> None:
+    objects = await git.run("rev-list", "--objects", "--no-object-names", "--missing=print", tree)
+    if missing := [line[1:] for line in objects.splitlines() if line.startswith("?")]:
+        _check_size(len(missing), 0)
+        await git.run(*_FETCH, _NO_FILES, "--stdin", "origin", stdin="\n".join(missing).encode())
     await _check_tree(git, tree)
-    folder = request.scratch / "tree"
-    folder.mkdir()
+    folder.mkdir(parents=True)
+    await git.run("read-tree", "--empty")
     await git.run(f"--work-tree={folder}", "read-tree", "--reset", "-u", tree)
-    return Fetched(Version(Resolved(wanted.ref, commit).revision), folder)
+
+
+def _links_to_a_skill_elsewhere(folder: Path) -> bool:
+    """Whether a link leaves the folder. Inside a skill that is an error, so only the others matter."""
+    for parent, folders, files in os.walk(folder):
+        if SKILL_MD in files:
+            folders.clear()
+            continue
+        targets = (Path(os.path.realpath(Path(parent, name))) for name in (*folders, *files))
+        if not all(target.is_relative_to(folder.resolve()) for target in targets):
+            return True
+    return False
 
 
 async def _resolve(git: Git, url: str, ref: str | None) -> Resolved:
@@ -78,14 +104,18 @@ async def _initialise(git: Git, url: str, scratch: Path) -> None:
     (scratch / "git/info/attributes").write_text(_NO_CONVERSIONS)
 
 
-async def _tree(git: Git, commit: str, path: PurePosixPath) -> str:
-    if not path.parts:
-        return f"{commit}^{{tree}}"
-    entry = (await git.run("--literal-pathspecs", "ls-tree", commit, "--", str(path))).split()
-    if len(entry) < 3 or entry[1] != "tree":
-        kind = " (links and submodules are not followed)" if entry else ""
-        raise FetchError(f"the repository has no folder {str(path)!r}{kind}; correct `path`")
-    return entry[2]
+async def _subtree(git: Git, commit: str, path: PurePosixPath) -> str | None:
+    """None if the path runs through a link, which only a whole checkout can resolve."""
+    tree = commit
+    for name in path.parts:
+        entry = await git.run("--literal-pathspecs", "ls-tree", tree, "--", name)
+        if entry.startswith(_LINK_MODE):
+            return None
+        if not entry.startswith(_FOLDER_MODE):
+            hint = " (submodules are not fetched)" if " commit " in entry else ""
+            raise FetchError(f"the repository has no folder {str(path)!r}{hint}; correct `path`")
+        tree = entry.split()[2]
+    return tree
 
 
 async def _check_tree(git: Git, tree: str) -> None:

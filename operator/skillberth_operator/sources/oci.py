@@ -51,7 +51,7 @@ async def fetch(source: OciSource, request: Request, guard: Guard) -> Fetched:
                 _apply(layer, request.scratch / "layer", root)
         except (ValueError, LookupError, TypeError, AttributeError):
             raise FetchError(f"{reference.registry} does not answer like an OCI registry") from None
-    return Fetched(Version(digest), subfolder(root, source.path, "the artifact"))
+    return Fetched(Version(digest), subfolder(root, source.path, "the artifact"), root)
 
 
 def _layers(manifest: dict[str, Any]) -> list[_Layer]:

@@ -20,24 +20,31 @@ def fetch(source: VolumeSource, request: Request, mounts: Mapping[str, Path], cl
     target = inside(mount, root / (source.path or ""), what)
     if not target.exists():
         raise FetchError(f"{what} has no folder or archive {source.path!r}; correct `path`")
-    version = Version(_fingerprint(target, what))
+    version = Version(_fingerprint(target, mount.resolve(), what))
     if version == request.known:
         return Fetched(version)
-    return Fetched(version, target if target.is_dir() else cleanup.enter_context(open_archive(target)))
+    if target.is_dir():
+        return Fetched(version, target, mount)
+    return Fetched(version, cleanup.enter_context(open_archive(target)))
 
 
-def _fingerprint(target: Path, what: str) -> str:
+def _fingerprint(target: Path, mount: Path, what: str) -> str:
     """Covers names, sizes, modes and times, so that a poll reads no file."""
-    paths = [] if target.is_dir() else [target]
-    for folder, folders, files in os.walk(target):
-        folders[:] = [name for name in folders if name != ".git"]
-        paths += [Path(folder, name) for name in (*folders, *files)]
-        if len(paths) > MAX_TREE_FILES:
-            raise FetchError(f"{what} holds more than {MAX_TREE_FILES:,} files; narrow it with `path`")
+    paths, pending = {target}, [target]
+    while pending:
+        for folder, folders, files in os.walk(pending.pop()):
+            folders[:] = [name for name in folders if name != ".git"]
+            paths.update(Path(folder, name) for name in (*folders, *files))
+            for linked in {Path(os.path.realpath(Path(folder, name))) for name in folders} - paths:
+                if linked.is_relative_to(mount):
+                    paths.add(linked)
+                    pending.append(linked)
+            if len(paths) > MAX_TREE_FILES:
+                raise FetchError(f"{what} holds more than {MAX_TREE_FILES:,} files; narrow it with `path`")
     hasher = hashlib.sha256()
     for path in sorted(paths):
         stat = path.lstat()
         hasher.update(
-            ascii((path.relative_to(target), stat.st_size, stat.st_mode, stat.st_mtime_ns)).encode()
+            ascii((os.path.relpath(path, target), stat.st_size, stat.st_mode, stat.st_mtime_ns)).encode()
         )
     return f"listing:{hasher.hexdigest()[:16]}"

@@ -12,7 +12,7 @@ from skillberth.resources.base import condition
 from skillberth.resources.skill import SkillStatus, Waiver
 from skillberth.verdict import judge
 from skillberth_operator.skills import skill_state
-from skillberth_operator.skills.claims import Claim, Claims
+from skillberth_operator.skills.claims import Claim, Claims, Standings
 from skillberth_operator.skills.collector import Disuse, named_digests
 from skillberth_operator.skills.settings import Settings
 from skillberth_operator.skills.skill_state import Failed, Judged, Outcome, Unchanged, Work
@@ -169,6 +169,41 @@ def test_winners_never_overlap_and_each_change_names_everyone_whose_standing_cha
         for one, other in itertools.permutations([present[name] for name in now if now[name] is None], 2):
             assert one.name != other.name
             assert not f"{one.path}/".startswith(f"{other.path}/")
+
+
+def test_handovers_in_any_order_never_overlap_and_end_with_the_winners_served():
+    chance, woken, wanted, served = random.Random(11), set(), {}, {}
+    standings = Standings(woken.add)
+    for _ in range(300):
+        for name in chance.sample("pqrs", 2):
+            wanted[name] = claim(name, "1", chance.choice("wxyz"), chance.choice(("a", "a/b", "c", "d")))
+            woken.add(name)
+        while woken:
+            woken.remove(name := chance.choice(sorted(woken)))
+            standings.want(name, wanted[name])
+            if not standings.should_wait(wanted[name]):
+                served[name] = None if standings.rival(wanted[name]) else wanted[name]
+                standings.hold(name, served[name])
+            held = [each for each in served.values() if each]
+            assert len(winners(*held)) == len(held)
+        assert set(held) == {wanted[name] for name in winners(*wanted.values())}
+
+
+def test_a_skill_that_moves_holds_both_places_until_its_status_is_written():
+    woken = []
+    standings = Standings(woken.append)
+    old, new, successor = (
+        claim("a", "1", "x", "old"),
+        claim("a", "1", "x", "new"),
+        claim("b", "2", "y", "old"),
+    )
+    standings.hold("a", old)
+    standings.want("a", new)
+    standings.reserve(new)
+    standings.want("b", successor)
+    assert standings.should_wait(successor)
+    standings.hold("a", new)
+    assert (woken, standings.rival(successor)) == (["b"], None)
 
 
 def test_a_bundle_expires_only_after_being_unnamed_and_untouched_for_the_whole_grace():

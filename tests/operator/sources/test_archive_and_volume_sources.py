@@ -75,6 +75,15 @@ async def test_a_volume_is_read_again_only_when_its_listing_changes(mount, read)
     assert (await read(source, mounts=mounts, known=first.version)).files == {"tide/SKILL.md": b"longer text"}
 
 
+async def test_a_change_behind_a_link_counts_as_a_change(mount, read):
+    (mount / "chosen").mkdir()
+    (mount / "chosen/tide").symlink_to("../tide")
+    source, mounts = VolumeSource(name="team", path="chosen"), {"team": mount}
+    first = await read(source, mounts=mounts)
+    (mount / "tide/SKILL.md").write_text("longer text")
+    assert (await read(source, mounts=mounts)).version != first.version
+
+
 async def test_a_volume_may_hold_an_archive_as_a_config_map_presents_it(mount, read):
     (mount / "..2026_01").mkdir()
     (mount / "..2026_01/a.zip").write_bytes(zipped({"SKILL.md": "staged"}))

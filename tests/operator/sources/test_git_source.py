@@ -2,9 +2,13 @@ import random
 
 import pytest
 
+from skillberth import bundle
 from skillberth.resources.sources import GitSource
+from skillberth_operator.skills import jobs
 from skillberth_operator.sources.base import FetchError
-from tests.support.source_servers import Repository, basic, ssh_key, ssh_server
+from skillberth_operator.sources.fetch import Reach
+from skillberth_operator.sources.policy import SourcePolicy
+from tests.support.source_servers import Repository, basic, skill_text, ssh_key, ssh_server
 
 pytestmark = pytest.mark.slow
 
@@ -56,6 +60,17 @@ async def test_only_the_files_below_the_path_are_downloaded(repository, web, rea
 async def test_a_server_that_cannot_filter_works_too(repository, read):
     repository.git("config", "uploadpack.allowFilter", "false")
     assert set((await read(GitSource(url=repository.url, path="tide"))).files) == {"SKILL.md", "run.sh"}
+
+
+async def test_links_into_the_rest_of_the_repository_lose_no_skill(repository):
+    (repository.path / "chosen").mkdir()
+    (repository.path / "chosen/tide").symlink_to("../tide")
+    (repository.path / "alias").symlink_to("chosen")
+    repository.commit({"tide/SKILL.md": skill_text("tide"), "other/SKILL.md": skill_text("other")})
+    for path in ("chosen", "alias", "alias/tide"):
+        order = jobs.Order(GitSource(url=repository.url, path=path), Reach(SourcePolicy.of(["127.0.0.1"])))
+        _, package = await jobs.read_remote(order)
+        assert [file.path for file in bundle.unpack(package.blob, package.digest)] == ["SKILL.md", "run.sh"]
 
 
 async def test_gitattributes_change_no_byte_and_hide_no_file(repository, read):
