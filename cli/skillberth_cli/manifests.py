@@ -4,7 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import yaml
@@ -47,6 +47,13 @@ class Placement:
             raise SkillberthError(
                 f"the {first['loc'][0]} {first['input']!r} is not valid: {first['msg']}"
             ) from None
+
+    def in_directory(self, directory: str) -> "Placement":
+        """Unchanged if no Skill can have that directory."""
+        try:
+            return replace(self, directory=directory)
+        except SkillberthError:
+            return self
 
     @property
     def spec(self) -> Obj:

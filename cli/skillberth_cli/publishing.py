@@ -30,7 +30,7 @@ Wait = Annotated[
     int, typer.Option("--timeout", min=0, help="Seconds to wait for each verdict. 0: do not wait.")
 ]
 Force = Annotated[
-    bool, typer.Option("--force", help="Also replace Skills that follow git, a URL or a registry.")
+    bool, typer.Option("--force", help="Also replace Skills from Helm, git, a URL or a registry.")
 ]
 
 _POLL_SECONDS = 0.2
@@ -113,6 +113,8 @@ async def _apply(skills: Api, store: BundleStore, upload: Upload, force: bool) -
 def _check_replaceable(existing: Obj, upload: Upload, force: bool) -> None:
     if pack := existing["metadata"].get("labels", {}).get(PACK_LABEL):
         raise SkillberthError(f"Skill {upload.name} belongs to the SkillPack {pack}; exclude it there first")
+    if not force and existing["metadata"].get("labels", {}).get("app.kubernetes.io/managed-by") == "Helm":
+        raise SkillberthError(f"Skill {upload.name} is managed by Helm; replace it with --force")
     if not force and (remote := existing["spec"]["source"].keys() - {"bundle", "inline"}):
         raise SkillberthError(f"Skill {upload.name} follows a {remote.pop()} source; replace it with --force")
 
@@ -121,7 +123,7 @@ async def _verdict(skills: Api, upload: Upload, patience: float) -> Obj:
     deadline = time.monotonic() + patience
     while skill := await skills.get(upload.name):
         ready = condition(skill)
-        if ready and is_observed(skill) and ready["status"] != "Unknown":
+        if ready and is_observed(skill) and ready["reason"] != "Fetching":
             return ready
         if time.monotonic() > deadline:
             raise SkillberthError(

@@ -23,7 +23,7 @@ Reason = Literal["Admitted", "InvalidPackage", "ScanBlocked"]
 SCANNER_FAILED = "scanner-failed"
 
 _log = logging.getLogger(__name__)
-_SURELY_PACKS = bundle.MAX_PACKED_BYTES * 2 // 3  # leaves room for paths and incompressible data
+_SURELY_PACKS = bundle.MAX_PACKED_BYTES * 63 // 64  # leaves room for headers and incompressible data
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Verdict:
         for found in findings:
             sha256 = hashlib.sha256(contents[found.file]).hexdigest() if found.file in contents else None
             waived = (found.rule_id, found.file, sha256) in covered
-            judged.append(JudgedFinding(**vars(found) | {"sha256": sha256, "waived": waived}))
+            judged.append(JudgedFinding(**vars(found), sha256=sha256, waived=waived))
         return replace(self, findings=tuple(f for f in ordered(judged) if isinstance(f, JudgedFinding)))
 
     def with_problems(self, problems: Iterable[Problem]) -> "Verdict":
@@ -167,7 +167,7 @@ def read_package(candidate: Candidate) -> tuple[tuple[File, ...], Manifest]:
 
 def _packed_size(files: Sequence[File]) -> list[Problem]:
     try:
-        if sum(len(file.data) for file in files) > _SURELY_PACKS:
+        if sum(len(file.data) + len(file.path.encode()) for file in files) > _SURELY_PACKS:
             bundle.pack(files)
     except bundle.BundleError as error:
         return [Problem("too-large", str(error), is_error=True)]

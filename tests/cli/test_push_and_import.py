@@ -57,6 +57,12 @@ def test_refused_and_shadowed_skills_are_left_out_and_fail_the_command(tmp_path)
     assert "no YAML frontmatter" in result.stderr
 
 
+def test_a_skill_keeps_a_folder_that_its_siblings_link_to(tmp_path):
+    texts = {"x/SKILL.md": skill_md("a", body="[Sign in](../y/SKILL.md)"), "y/SKILL.md": skill_md("b")}
+    _, skills = printed("push", write_tree(tmp_path, texts))
+    assert [skill["spec"].get("directory") for skill in skills] == [None, "y"]
+
+
 def test_one_name_gets_a_resource_of_its_own_in_each_place(tmp_path):
     write_tree(tmp_path / "a", {"SKILL.md": skill_md("a")})
     places = [[], ["--category=legacy"], ["--owner=a@b.c"], ["--owner=A@b.c"], ["--provider=legacy"]]

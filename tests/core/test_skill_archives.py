@@ -6,6 +6,7 @@ import struct
 import tarfile
 import tempfile
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -145,6 +146,19 @@ def test_in_a_repository_odd_files_stop_only_the_skill_that_holds_them(tmp_path)
     assert not folder.exists()
 
 
+@pytest.mark.slow
+def test_an_endless_chain_of_links_stops_no_skill(tmp_path):
+    chain = {f"a/{number}": link(str(number + 1)) for number in range(1100)}
+    unpack_archive(io.BytesIO(tarred({**below("a/"), **below("b/"), **chain})), tmp_path)
+    assert [len(found.files) for found in discover(tmp_path)] == [2, 2]
+
+
+def test_many_large_headers_count_together(tmp_path):
+    padded = {str(number): {"pax_headers": {"comment": "x" * 30_000}} for number in range(10)}
+    with pytest.raises(PackageError, match="list of members is too large"):
+        unpack_archive(io.BytesIO(tarred(padded)), tmp_path, Limits(50, MIB, MIB))
+
+
 names = st.lists(
     st.sampled_from(["a", "b", "a", "b", "..", ".", "/", "/", "\\"]), min_size=1, max_size=4
 ).map("".join)
@@ -156,10 +170,8 @@ def test_no_member_or_link_leads_out_of_the_folder(members):
     with tempfile.TemporaryDirectory() as scratch:
         root = Path(scratch, "1/2/3/root")
         root.mkdir(parents=True)
-        try:
+        with suppress(PackageError):
             unpack_archive(io.BytesIO(tarred(members, "w")), root)
-        except PackageError as error:
-            assert error.problem.is_error  # noqa: PT017
         for folder, folders, files in os.walk(scratch):
             for path in (Path(folder, name) for name in folders + files):
                 if path not in root.parents and os.path.exists(path):

@@ -118,7 +118,7 @@ def test_other_slips_are_repaired_and_keep_the_restriction(text):
         (skill_md(name="Ferry_Times"), 2, "such as 'ferry-times'"),
         (skill_md(name="a" * 65), 2, "at most 64"),
         (skill_md(extra="and the rest of the sentence\nlicense: MIT\n"), 4, "not valid YAML"),
-        (skill_md(extra="# \x01\n"), 4, "control character"),
+        (skill_md(extra="allowed-tools: [\x01]\n"), 4, "control character"),
         (skill_md(body="\0"), 5, "NUL"),
         (skill_md(extra="...\nallowed-tools: Read\n"), 5, "not valid YAML"),
         (skill_md(extra="allowed-tools: [Read\n"), 4, "not valid YAML"),
@@ -128,7 +128,7 @@ def test_other_slips_are_repaired_and_keep_the_restriction(text):
         (skill_md(extra="allowed-tools: Bash(git log Read\n"), 4, "parenthesis"),
         (skill_md(extra="allowed-tools: {Read: true}\n"), 4, "cannot be read"),
         (skill_md(extra="allowed-tools: false\n"), 4, "cannot be read"),
-        (skill_md(extra="a: " + "[" * 100_000 + "]" * 100_000 + "\n"), 4, "32 levels"),
+        (skill_md(extra="a: " + "[" * 50 + "]" * 50 + "\n"), 4, "32 levels"),
         (skill_md(extra="a: &a [*a]\n"), 4, "aliases"),
     ],
     ids=lambda value: str(value)[-30:],
@@ -144,6 +144,10 @@ def test_an_alias_bomb_is_refused_and_a_modest_alias_is_not():
     bomb = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(12))
     assert "aliases" in read(bomb).errors[0]
     assert read("base: &base\n  allowed-tools: Read\n<<: *base\n").allowed_tools == ("Read",)
+
+
+def test_nesting_deep_enough_to_overflow_the_stack_is_refused():
+    assert not read("allowed-tools: " + "[" * 100_000 + "]" * 100_000 + "\n").ok
 
 
 def test_unknown_keys_nested_metadata_and_tags_are_left_alone():

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -129,9 +128,7 @@ def _read_shelf(
     uploads = []
     for checked in skills:
         place = replace(placement, enabled=False if checked.verdict.name in disabled else None)
-        # Instructions may name DeerFlow's path, so it is kept wherever a Skill can have it.
-        with suppress(SkillberthError):
-            place = replace(place, directory=checked.found.location.folder)
+        place = place.in_directory(checked.found.location.folder)  # instructions may name DeerFlow's path
         uploads.append(Upload(checked.path, checked.verdict, place))
     return uploads, refused
 

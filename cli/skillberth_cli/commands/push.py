@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from skillberth.package.hints import sibling_of
 from skillberth.resources.skill import Category
-from skillberth_cli.checking import check_paths
+from skillberth_cli.checking import Checked, check_paths
 from skillberth_cli.cluster import Context, Namespace, connect
 from skillberth_cli.manifests import Placement, Upload
 from skillberth_cli.publishing import Force, Output, Scan, Wait, print_manifests, publish, sift
@@ -40,7 +41,7 @@ def push(
     labels = dict(pair.split("=", 1) for pair in label or ())
     placement = Placement(category or implied, owner, provider, labels=labels)
     skills, failed = sift(check_paths(paths, scan=scan, keep_content=True))
-    uploads = [Upload(skill.path, skill.verdict, placement) for skill in skills]
+    uploads = _uploads(skills, placement)
 
     async def apply() -> int:
         async with connect(namespace, context) as kube:
@@ -52,3 +53,15 @@ def push(
         failed += asyncio.run(apply())
     if failed:
         raise typer.Exit(1)
+
+
+def _uploads(skills: list[Checked], placement: Placement) -> list[Upload]:
+    """A skill lies under its name, unless `../folder` links would then miss it."""
+    linked = {sibling_of(link) for skill in skills for link in skill.links}
+    linked -= {skill.verdict.name for skill in skills}
+    uploads = []
+    for skill in skills:
+        folder = skill.found.folder_name
+        place = placement.in_directory(folder) if folder and folder in linked else placement
+        uploads.append(Upload(skill.path, skill.verdict, place))
+    return uploads

@@ -44,10 +44,10 @@ def entries(stream: IO[bytes], *, max_members: int) -> Iterator[Entry]:
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _zip_entries(_Metered(stream), max_members)
     if start[257:262] == b"ustar":
-        return _tar_entries(_Metered(stream))
+        return _tar_entries(_Metered(stream), max_members)
     for magic, decompressor in _DECOMPRESSORS.items():
         if start.startswith(magic):
-            return _tar_entries(_Metered(decompressor(stream)))
+            return _tar_entries(_Metered(decompressor(stream)), max_members)
     hint = "It is a web page: check the address. " if start.lstrip().startswith(b"<") else ""
     message = (
         f"this is not a zip or tar archive. {hint}Pack skills as .zip, .skill, .tar, .tar.gz, .bz2 or .xz."
@@ -111,11 +111,12 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     return info.filename
 
 
-def _tar_entries(stream: _Metered) -> Iterator[Entry]:
-    stream.allowance = _TAR_HEADER_BYTES
+def _tar_entries(stream: _Metered, max_members: int) -> Iterator[Entry]:
+    left = max_members * 4 * tarfile.BLOCKSIZE  # a member with a long name takes three blocks
+    stream.allowance = granted = _TAR_HEADER_BYTES
     archive = tarfile.TarFile(fileobj=cast(IO[bytes], stream), encoding="utf-8")
     while info := archive.next():
-        info.pax_headers = {}
+        info.pax_headers, archive.pax_headers = {}, {}  # or they are kept for every member
         kinds: list[tuple[bool, Kind]] = [
             (info.issparse() or info.size < 0, "special"),
             (info.isreg(), "file"),
@@ -126,7 +127,8 @@ def _tar_entries(stream: _Metered) -> Iterator[Entry]:
         kind: Kind = next((kind for matches, kind in kinds if matches), "special")
         opener = cast(Callable[[], IO[bytes]], partial(archive.extractfile, info))
         yield Entry(info.name, kind, info.size, bool(info.mode & 0o111), opener, info.linkname)
-        stream.allowance = _TAR_HEADER_BYTES
+        left -= granted - stream.allowance
+        stream.allowance = granted = min(left, _TAR_HEADER_BYTES)
     # tarfile takes a damaged or missing header for the end, and the later members would vanish.
     stream.seek(archive.offset)
     if stream.read(tarfile.BLOCKSIZE).strip(b"\0") or stream.tell() == archive.offset:

@@ -17,14 +17,13 @@ from skillberth import bundle
 from skillberth.bundle import MIB
 from skillberth.package.archive_formats import Entry, entries
 from skillberth.package.candidate import Candidate, is_skill_md
-from skillberth.package.folders import is_litter, locate, read_skill
+from skillberth.package.folders import is_litter, link_target, locate, read_skill
 from skillberth.package.problems import SKILL_MD, PackageError, Problem, quoted
 from skillberth.scan import Member, preflight
 
 _MAX_RATIO = 100  # source code compresses about 5 to 1
 _MAX_NAME = 2048
 _MAX_DEPTH = 64
-_MAX_LINKS = 512  # resolving a chain recurses once for each link
 # Nothing can lie below a device, so this names a place that is outside every folder and never exists.
 _NOWHERE = "/dev/null/outside-the-archive"
 _DAMAGE = (
@@ -160,9 +159,6 @@ def _plan(listed: Sequence[Entry]) -> dict[str, Entry]:
         raise PackageError(
             "duplicate-path", f"{quoted(clash)} is both a folder and a file or link. Rename one."
         )
-    if sum(entry.kind == "symlink" for entry in plan.values()) > _MAX_LINKS:
-        message = f"the archive has more than {_MAX_LINKS} links. Leave out dependencies."
-        raise _refusal("package-too-many-members", message)
     _refuse_stream_names(plan)
     return plan
 
@@ -190,6 +186,7 @@ def _write(plan: dict[str, Entry], root: Path) -> None:
     for link, target in links.items():
         link.symlink_to(target or _NOWHERE)
     # The skill that holds such a link is refused when it is read. Its neighbours are not.
-    for link in [link for link in links if not Path(os.path.realpath(link)).is_relative_to(root)]:
-        link.unlink()
-        link.symlink_to(_NOWHERE)
+    for link, found in [(link, link_target(link)) for link in links]:
+        if found is None or not found.is_relative_to(root):
+            link.unlink()
+            link.symlink_to(_NOWHERE if found else link.name)  # what did not resolve stays a loop

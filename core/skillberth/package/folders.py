@@ -69,6 +69,17 @@ def read_skill(location: Location) -> Candidate:
     return replace(candidate, problems=(*reader.warnings, *candidate.problems))
 
 
+def link_target(link: Path) -> Path | None:
+    """Where a link leads, whether or not anything is there. None for a loop or an endless chain."""
+    try:
+        os.stat(link)  # the kernel gives up on a long chain, where `realpath` would overflow the stack
+        return Path(os.path.realpath(link, strict=True))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return Path(os.path.realpath(link))
+    except OSError:
+        return None
+
+
 def _entries(path: Path) -> list[os.DirEntry[str]]:
     with os.scandir(path) as entries:
         return sorted((entry for entry in entries if not is_litter(entry.name)), key=lambda entry: entry.name)
@@ -122,8 +133,8 @@ class _Search:
         """After the real folders, so that a skill is known by its own path and not by a link's."""
         while self._links:
             folder, link, depth = self._links.popleft()
-            target = Path(os.path.realpath(link))
-            if not self._skills.isdisjoint((*link.parents, *target.parents)):
+            target = link_target(link)
+            if target is None or not self._skills.isdisjoint((*link.parents, *target.parents)):
                 continue
             if not target.is_relative_to(self._boundary):
                 if os.path.isfile(target / SKILL_MD):
@@ -170,12 +181,13 @@ class _SkillReader:
 
     def _target(self, name: str, link: Path, parents: tuple[Path, ...]) -> Path | None:
         """Where the link leads, or None if it is left out."""
-        target, shown = Path(os.path.realpath(link)), _below(".", name)
-        if not target.is_relative_to(self._root) or ".git" in target.relative_to(self._root).parts:
+        target, shown = link_target(link), _below(".", name)
+        if target and (
+            not target.is_relative_to(self._root) or ".git" in target.relative_to(self._root).parts
+        ):
             message = "this link leaves the skill's folder. Replace it with a copy of what it points to."
             raise PackageError("link-escapes", message, shown)
-        # Asked of the link, not the target: on a loop `realpath` gives up and leaves the rest unresolved.
-        if target in parents or not os.path.exists(link):
+        if target is None or target in parents or not os.path.exists(link):
             message = "this link is broken or circular, and was left out. Remove it."
             self.warnings.append(Problem("link-dropped", message, shown))
             return None

@@ -140,7 +140,8 @@ def _check_size(source: str, first_line: int) -> None:
                 f"the frontmatter expands to more than {MAX_NODES:,} values or {MAX_DEPTH} levels. "
                 "Remove the YAML aliases or the nesting, and keep data in a file of its own."
             )
-            raise PackageError("yaml-too-large", message, SKILL_MD, first_line + event.start_mark.line)
+            line = first_line + (event.start_mark.line if event.start_mark else 0)
+            raise PackageError("yaml-too-large", message, SKILL_MD, line)
 
 
 def _mend(lines: list[str], first_line: int, repairs: list[Problem]) -> list[str]:

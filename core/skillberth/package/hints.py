@@ -21,6 +21,7 @@ _SET_IN_SHELL = re.compile(
 _CREDENTIAL = re.compile(
     r"(?:^|_)(?:API_?KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|DSN)$|_(?:KEY|KEY_ID|PAT)$"
 )
+_CREDENTIAL_WORDS = (b"KEY", b"TOKEN", b"SECRET", b"PASSW", b"CREDENTIAL", b"DSN", b"_PAT")
 
 
 def undeclared_secrets(files: Iterable[File], declared: Collection[str]) -> list[Problem]:
@@ -41,6 +42,8 @@ def undeclared_secrets(files: Iterable[File], declared: Collection[str]) -> list
 
 
 def _variables_read(file: File) -> Iterator[re.Match[bytes]]:
+    if not any(word in file.data for word in _CREDENTIAL_WORDS):  # most files, and far cheaper
+        return
     shebang = file.data[:128].partition(b"\n")[0] if file.data.startswith(b"#!") else b""
     is_shell = file.path.endswith(_SHELL_SUFFIXES) or bool(re.search(rb"\b(?:ba|z|da)?sh\b", shebang))
     if is_shell or file.path == SKILL_MD:
