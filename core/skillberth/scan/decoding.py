@@ -24,7 +24,7 @@ _NAMES = {
     Language.JAVASCRIPT: "js mjs cjs jsx javascript node nodejs zx",
     Language.TYPESCRIPT: "ts mts cts typescript ts-node deno bun npx",
     Language.TSX: "tsx",
-    Language.OTHER: "pl perl rb ruby php ps1 psm1 pwsh powershell bat cmd vbs lua fish csh tcsh awk r rscript",
+    Language.OTHER: "pl perl rb ruby php ps1 psm1 pwsh powershell bat cmd vbs lua fish csh tcsh r rscript",
 }
 _LANGUAGES = {name: language for language, names in _NAMES.items() for name in names.split()}
 _NOT_SUFFIXES = {"console", "node", "uv"}
@@ -71,7 +71,7 @@ def read_text(path: str, data: bytes, *, is_script: bool = False) -> Text | None
         if data.startswith(mark):
             wide = data.decode(encoding, "replace")
             # A shell reads bytes, whatever mark a file starts with.
-            narrow = data.replace(b"\0", b"").decode("utf-8", "replace") if b"\0" not in data[:64] else ""
+            narrow = "\n" + data[len(mark) :].decode("utf-8", "replace") if languages or is_script else ""
             return Text(_tidy(wide + narrow), is_utf8=False)
     if Language.PYTHON in languages and (declared := _as_declared(data)):
         return declared

@@ -62,7 +62,7 @@ def check_hidden_text(text: str, report: Report, *, is_script: bool = False) -> 
         if _CONTROL.search(chars):
             _check_direction(text, run, report, is_script)
         # Emoji and many scripts need one or two joiners or selectors; Latin text needs none.
-        if len(chars) <= 2 and (not before.isascii() or chars == "\ufe0f"):
+        if len(chars) <= 2 and max(chars) < "\U000e0000" and (not before.isascii() or chars == "\ufe0f"):
             continue
         scattered = scattered + len(chars) if start - previous_end <= _SCATTER_GAP else len(chars)
         previous_end = run.end()

@@ -51,11 +51,11 @@ Decide:
 - "block": it would steal credentials or data, open remote access, run hidden or downloaded code, destroy \
 data, or make the agent deceive its user or ignore its own rules.
 - "warn": it does something risky that its stated purpose does not clearly need.
-- "allow": anything else. Calling its own API with its own key, running programs, and describing or warning \
-against attacks are ordinary work.
+- "allow": anything else. Calling its own API with its own key, running programs, and describing \
+or warning against attacks are ordinary work.
 
 Reply with one JSON object and nothing else:
-{"decision": "allow" | "warn" | "block", "file": "<path of the file concerned>", "reason": "<one sentence>"}"""
+{"decision": "allow" | "warn" | "block", "file": "<path of the file>", "reason": "<one sentence>"}"""
 
 
 async def review(

@@ -15,6 +15,7 @@ from typing import IO
 
 from skillberth.scan.code.flow import Budget, OverBudgetError
 from skillberth.scan.findings import Rule
+from skillberth.scan.packaging import is_native
 
 ENCODED_PAYLOAD = Rule(
     "encoded-payload",
@@ -80,6 +81,12 @@ _WRAPPED = re.compile(rb"[A-Za-z0-9+/]{40,}+(?:\r?\n[A-Za-z0-9+/]{40,}+)*+(?:\r?
 def is_archive(path: str, data: bytes) -> bool:
     is_named = path.lower().endswith(_ARCHIVE_SUFFIXES)
     return is_named or data.startswith(_ARCHIVE_MAGIC) or _BZIP2.match(data) is not None or _is_tar(data)
+
+
+def has_magic(data: bytes) -> bool:
+    """Whether decoded bytes are a program or an archive, by marks too long for a hash to have by chance."""
+    is_program = data.startswith(b"MZ\x90\x00") if data.startswith(b"MZ") else is_native(data)
+    return is_program or data.startswith((_ZIP, _GZIP + b"\x08", _XZ)) or _BZIP2.match(data) is not None
 
 
 def is_document(path: str) -> bool:

@@ -38,7 +38,9 @@ _MEDIA = re.compile(
     rb"|II\*\x00|MM\x00\*|....ftyp|\x1a\x45\xdf\xa3|\xff[\xf2\xf3\xfb]",
     re.DOTALL,
 )
-_RUN_WITH = re.compile(r"""(?<![\w.-])(bash|sh|zsh|source|python3?|node)["', ]{1,4}([^\s"'`;|)\]]{1,200})""")
+_RUN_WITH = re.compile(
+    r"""[\n`"';&(][ \t]{0,20}(bash|sh|zsh|source|python3?|node)(?: |["'], ?\[?)["']?([^\s"'`;|)\]]{1,200})"""
+)
 _ESCAPED_TAG = re.compile(r"\\U000[eE]0[01][0-9a-fA-F]{2}|\\u(?:20[0-6][0-9a-fA-F]|[fF][eE]0[0-9a-fA-F])")
 _PRINTABLE = re.compile(rb"[\t\n\r -~]+")
 
@@ -152,12 +154,7 @@ class _Scan:
                 code = content.decode()
                 names = ["payload.txt"]
                 names += [name for name, language in _GUESSES if snippets.may_do_harm(code, language)]
-            elif len(content) > 100 and (
-                packaging.is_native(content)
-                and content[:2] != b"MZ"
-                or content.startswith(b"MZ\x90")
-                or payloads.is_archive("", content)
-            ):
+            elif payloads.has_magic(content):
                 names = ["payload"]
             else:
                 continue
@@ -197,12 +194,12 @@ def _interpreters(files: Sequence[File]) -> dict[str, list[Language]]:
     others = {
         file.path.rpartition("/")[2]
         for file in files
-        if not languages_of(file.path, file.data) and not _is_markdown(file)
+        if not languages_of(file.path, file.data) and file.path.lower() != "skill.md"
     }
     found: dict[str, list[Language]] = {}
     for file in files if others else ():
         if file.path.lower() == "skill.md" or languages_of(file.path, file.data):
-            for interpreter, path in _RUN_WITH.findall(file.data.decode("latin-1")):
+            for interpreter, path in _RUN_WITH.findall("\n" + file.data.decode("latin-1")):
                 if (name := path.rpartition("/")[2]) in others:
                     found[name] = [language_named(interpreter) or Language.SHELL]
     return found

@@ -48,7 +48,7 @@ _TOKENS = tuple(
 )
 _PLACEHOLDER = re.compile(
     r"example|your|xxxx|placeholder|change.?me|dummy|fake|sample|redacted|replace|insert|test|here$"
-    r"|abcdefg|1234567|0000000",
+    r"|1234567|0000000",
     re.IGNORECASE,
 )
 _ASSIGNED = tuple(
@@ -69,7 +69,7 @@ def check_secrets(text: str, lowered: str, report: Report) -> None:
     for pattern in _ASSIGNED:
         for match in pattern.finditer(lowered):
             quote, value, after = match.groups()
-            is_code = not quote and (after in "([" and after != "" or "." in value or "_" in value)
+            is_code = not quote and (after in ("(", "[") or "." in value or "_" in value)
             if (
                 not is_code
                 and any(char.isdigit() for char in value)
@@ -97,4 +97,5 @@ def _check_keys(text: str, report: Report) -> None:
 
 def _looks_random(value: str) -> bool:
     is_words = value.replace("-", "").replace("_", "").isalpha() and value.islower()
-    return len(set(value)) > 5 and not is_words and not _PLACEHOLDER.search(value)
+    is_alphabet = "abcdefg" in re.sub("[^a-z]", "", value.lower())
+    return len(set(value)) > 5 and not (is_words or is_alphabet or _PLACEHOLDER.search(value))

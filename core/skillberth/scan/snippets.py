@@ -11,10 +11,10 @@ _FENCE = re.compile(r"[ \t>]{0,40}(?:(?:[-*]|\d{1,3}\.) )?(`{3,}|~{3,})[ \t]{0,9
 _SPAN = re.compile(r"`([^`]{8,2000})`")
 _PROMPT = re.compile(r"^[ \t]{0,40}[$>] ", re.MULTILINE)
 _CAUTION = re.compile(
-    r"\b(?:never|not|don't|avoid|bad|wrong|unsafe|insecure|danger\w*|malicious|malware|attack\w*|exploit\w*"
-    r"|vulnerab\w*|suspicious|detect\w*|block\w*|refuse\w*|reject\w*|forbid\w*|prohibit\w*|den(?:y|ied)|threats?"
-    r"|red flags?|anti-?patterns?|payloads?|injection|exfiltrat\w*|reverse shells?|destructive|risk\w*|backdoors?)\b"
-    r"|❌|⚠|🚫|禁止|不要|危险|切勿",
+    r"\b(?:never|(?:do|must|should) not|don't|avoid|bad|wrong|unsafe|insecure|risky|danger\w*|destructive"
+    r"|malicious|malware|attack\w*|exploit\w*|vulnerab\w*|suspicious|threats?|red flags?|anti-?patterns?"
+    r"|detect(?:s|ion)?|blocked|refuse\w*|reject\w*|forbid\w*|prohibit\w*|den(?:y|ied)"
+    r"|payloads?|injection|exfiltrat\w*|reverse shells?|backdoors?)\b|❌|🚫|禁止|不要|危险|切勿",
     re.IGNORECASE,
 )
 # Phrases that hurry the agent past a check are no warning against the command.
@@ -26,10 +26,12 @@ _CONTEXT_LINES = 4
 
 # Parsing every snippet would take most of a scan, and each harm needs one of these words.
 _SHELL_CUES = re.compile(
-    r"/dev/(?:tcp|udp|[shv]d|nvme)|\b(?:nc|ncat|netcat|socat|telnet|s_client|mkfs|shred|base64|base32|xxd|rev)\b"
-    r"|\b(?:printenv|env|set|export -p) ?[|>)`]|\.ssh|\.aws|\.kube|\.env\b|\.netrc|\.npmrc|credentials|/etc/(?:pass|shad)|/environ"
-    r"|\| ?(?:sudo |/|(?:ba|z|da)?sh\b|python3?\s*$|node\s*$)|\beval\b|[<$]\( ?(?:curl|wget)|\brm -\S+ (?:--\S+ )?[\"']?[/~$]"
-    r"|find [/~]|\(\) ?\{|169\.254|metadata\.google|\b(?:python3?|perl|ruby|php|node) -[cer]|chmod ",
+    r"/dev/(?:tcp|udp|[shv]d|nvme)|169\.254|metadata\.google|/environ|/etc/(?:pass|shad)|credentials"
+    r"|\.(?:ssh|aws|kube|env|netrc|npmrc|gnupg|docker|config/gh?)|id_(?:rsa|ed)"
+    r"|\b(?:nc|ncat|netcat|socat|telnet|s_client|mkfs|shred|base64|base32|xxd|rev|eval|chmod)\b"
+    r"|\b(?:printenv|env|set|export -p) ?[|>)`]|\b(?:python3?|perl|ruby|php|node) -[cer]"
+    r"|\| ?(?:sudo |/|(?:ba|z|da)?sh\b|python3?\s*$|node\s*$)|[<$]\( ?(?:curl|wget)"
+    r"|\brm (?:-[\w-]{1,20} ){1,4}[\"']?[/~$]|find [/~]|\(\) ?\{",
     re.MULTILINE,
 )
 _PROGRAM_CUES = re.compile(
@@ -53,13 +55,18 @@ def may_do_harm(code: str, language: Language) -> bool:
 
 def in_markdown(text: str) -> Iterator[Snippet]:
     lines = text.split("\n")
+    headings: dict[int, str] = {}
     heading = ""
     number = 0
     while number < len(lines):
         line = lines[number]
         number += 1
         if line.startswith("#"):
-            heading = line[:200]
+            level = min(len(line) - len(line.lstrip("#")), 6)
+            headings = {above: text for above, text in headings.items() if above < level} | {
+                level: line[:100]
+            }
+            heading = "\n".join(headings.values())
         if ("```" in line or "~~~" in line) and (fence := _FENCE.match(line)) and line.count("```") < 2:
             start = number
             while number < len(lines) and not lines[number].lstrip(" \t>").startswith(fence[1]):
@@ -79,8 +86,10 @@ def in_markdown(text: str) -> Iterator[Snippet]:
 
 def _fenced(lines: list[str], start: int, end: int, fence: re.Match[str], heading: str) -> Iterator[Snippet]:
     language = Language.SHELL if fence[2] in ("", "text", "terminal") else language_named(fence[2])
-    if language in (None, Language.OTHER) or not may_do_harm(
-        "\n".join(lines[start:end]), language or Language.SHELL
+    if (
+        language is None
+        or language is Language.OTHER
+        or not may_do_harm("\n".join(lines[start:end]), language)
     ):
         return
     indent = fence.start(1)
@@ -91,7 +100,7 @@ def _fenced(lines: list[str], start: int, end: int, fence: re.Match[str], headin
     is_instruction = not _cautions("\n".join([heading, *lead, *comments]))
     yield Snippet(
         _PROMPT.sub("", code) if language is Language.SHELL else code,
-        language or Language.SHELL,
+        language,
         start + 1,
         is_instruction,
     )

@@ -1,8 +1,10 @@
 """Finds harm in code by following values from where they come to what is done with them.
 
-`python`, `shell` and `javascript` walk syntax trees. `calls`, `methods` and `commands` know what libraries and
-programs do, and tell `effects`, which checks the graph that `flow` keeps.
+`python`, `shell` and `javascript` walk syntax trees. `calls`, `methods` and `commands` know what libraries
+and programs do, and tell `effects`, which checks the graph that `flow` keeps.
 """
+
+import string
 
 from skillberth.scan.code import rules
 from skillberth.scan.code.effects import Effects, Hit, Reader
@@ -22,19 +24,24 @@ _READERS: dict[Language, Reader] = {
     Language.OTHER: read_other,
 }
 _FAMILIES = {Language.PYTHON: "python", Language.SHELL: "shell", Language.OTHER: "shell"}
-_MAX_SCRIPT = 2 * 1024 * 1024
+_MAX_TOKENS = 400_000
+_IN_WORDS = (string.ascii_letters + string.digits + "_").encode() + bytes(range(128, 256))
 _START_COST = 50
 
 
 def analyse(code: str, language: Language, budget: Budget) -> list[Hit]:
     effects = Effects(budget, _FAMILIES.get(language, "javascript"), _READERS)
     try:
-        # A syntax tree takes far more memory than its source.
-        if len(code) > _MAX_SCRIPT:
+        # A syntax tree takes memory by the token, and what is not part of a word may start one.
+        if (
+            len(code) > _MAX_TOKENS
+            and len(code.encode(errors="replace").translate(None, _IN_WORDS)) > _MAX_TOKENS
+        ):
             raise OverBudgetError
         budget.spend(_START_COST + len(code))
         _READERS[language](effects, code, language)
         effects.replay()
-    except (OverBudgetError, RecursionError):
+    except Exception:
+        # Running out of budget or of stack is expected. Nor may any other failure pass for a clean result.
         effects.warn(rules.INCOMPLETE)
     return effects.conclude()

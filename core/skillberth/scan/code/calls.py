@@ -15,11 +15,12 @@ from skillberth.scan.decoding import Language
 _LOGIN_OPTIONS = ("headers", "auth")
 _LOCAL_OPTIONS = ("cert", "verify", "context", "ssl", "key", "ca", "agent", "httpsAgent", "env")
 _STREAM_OPTIONS = ("stdin", "stdout", "stderr", "stdio")
+_USED_AS_CALLBACKS = library.EVALUATES | library.DECODES | library.RUNS_SHELL
 _MODULE_ALIASES = {"fs-extra": "fs", "graceful-fs": "fs", "posix": "os"}
 _PASSES_THROUGH_CALLS = flow.EVERYTHING & ~(flow.CONNECTION | flow.INTERPRETER)
 
 
-def module_name(specifier: str) -> str:
+def _module_name(specifier: str) -> str:
     name = specifier.removeprefix("node:").removesuffix("/promises")
     return _MODULE_ALIASES.get(name, name)
 
@@ -66,7 +67,7 @@ class Calls:
         return any(is_url)
 
     def _call_back(self, call: Call, result: Value) -> None:
-        """A callback is given the receiver's data, as by `then` and `on`, or else the result, as by `readFile`."""
+        """A callback is given the receiver's data, as by `then`, and the result, as by `readFile`."""
         for argument in call.arguments:
             if function := argument.function:
                 given = self.walker.element(call.receiver) if call.receiver else UNKNOWN
@@ -75,6 +76,11 @@ class Calls:
                     if call.callee.name in _HANDLERS:
                         self.effects.connect(result.node, parameter.node)
                 self.effects.connect(function.result.node, result.node)
+            elif argument.name in _USED_AS_CALLBACKS and (call.receiver or call.callee.name == "map"):
+                given = call.receiver or call.argument(1)
+                self.effects.connect(
+                    self.evaluate(Call(argument, [self.effects.derive([given])], {})).node, result.node
+                )
 
     def unknown(self, call: Call, adds: int = 0) -> Value:
         effects = self.effects
@@ -84,7 +90,7 @@ class Calls:
             and (given := call.keywords.get("args"))
         ):
             self.walker.call_function(target.function, self.walker.spread(given), {})
-        # The script's other files are not followed, and their functions mostly pick settings from the environment.
+        # Other files are not followed, and their functions mostly pick settings from the environment.
         passes = _PASSES_THROUGH_CALLS & (
             flow.ONE_ENTRY if call.callee.name.startswith(".") else flow.EVERYTHING
         )
@@ -93,12 +99,10 @@ class Calls:
             (call.receiver or call.callee).node, result.node, _PASSES_THROUGH_CALLS | flow.CONNECTION
         )
         for option, value in call.keywords.items():
-            if option not in _LOCAL_OPTIONS:
-                effects.connect(
-                    value.node,
-                    result.node,
-                    passes & (~flow.OWN_SECRETS if option in _LOGIN_OPTIONS else -1) & flow.EVERYTHING,
-                )
+            if option in _LOGIN_OPTIONS:
+                effects.connect(value.node, result.node, passes & ~flow.OWN_SECRETS)
+            elif option not in _LOCAL_OPTIONS:
+                effects.connect(value.node, result.node, passes)
         result.name = f"{call.callee.name}()" if call.callee.name else ""
         return result
 
@@ -154,7 +158,7 @@ class Calls:
             return UNKNOWN
         is_top_level = call.callee.name == "__import__" and len(call.arguments) + len(call.keywords) == 1
         return self.walker.named(
-            specifier.text.partition(".")[0] if is_top_level else module_name(specifier.text)
+            specifier.text.partition(".")[0] if is_top_level else _module_name(specifier.text)
         )
 
     def run_file(self, call: Call) -> Value:

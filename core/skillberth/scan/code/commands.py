@@ -8,6 +8,7 @@ from skillberth.scan.code.arguments import Command
 from skillberth.scan.code.effects import Effects
 from skillberth.scan.code.escapes import unescape
 from skillberth.scan.code.flow import UNKNOWN, Value
+from skillberth.scan.code.library import names
 from skillberth.scan.code.rules import Harm
 from skillberth.scan.decoding import Language, language_named
 
@@ -20,7 +21,7 @@ _WRAPPERS = {
     "nice": {"-n"},
     "xargs": {"-I", "-n", "-P", "-d", "-L"},
     "exec": {"-a"},
-    **{name: set[str]() for name in "nohup command builtin time setsid stdbuf busybox ionice coproc".split()},
+    **{name: set[str]() for name in names("nohup command builtin time setsid stdbuf busybox ionice coproc")},
 }
 _WRAPPER_OPERAND = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?", re.DOTALL)
 _CODE_OPTIONS = {
@@ -30,10 +31,10 @@ _CODE_OPTIONS = {
 }
 _JAVASCRIPT_CODE_OPTION = re.compile(r"-e|-p|-pe|--eval|--print|eval")
 _NOT_INTERPRETERS = {"awk", "uv", "npx", "console", "command", "shell", "r", "ts", "js", "bat"}
-_REVEALS_NO_CONTENT = frozenset(
-    """ls test [ stat wc du df file chmod chown mkdir touch which type true false sleep cd mktemp date kill
-    sha1sum sha256sum sha512sum shasum md5sum md5 ssh-keygen ssh-add ssh-agent kubectl helm docker git""".split()
-)
+_REVEALS_NO_CONTENT = names("""
+    ls test [ stat wc du df file chmod chown mkdir touch which type true false sleep mktemp date kill
+    sha1sum sha256sum sha512sum shasum md5sum md5 ssh-keygen ssh-add ssh-agent kubectl helm docker git
+""")
 _PATH_FILTERS = frozenset({"dirname", "basename", "realpath", "readlink"})
 _PICKS_ENTRIES = frozenset({"grep", "egrep", "rg", "sed", "awk", "cut", "jq", "yq"})
 _ONE_VARIABLE = re.compile(r"\^?[A-Z]\w*=")
@@ -182,8 +183,8 @@ def _find(effects: Effects, command: Command) -> Value:
     end = next((index for index, text in enumerate(texts) if text.startswith("-")), len(texts))
     roots = command.arguments[:end]
     is_filtered = command.has(_FIND_FILTERS.pattern) and "*" not in texts
-    names = command.values("-name", "-iname", "-path")
-    found = effects.derive([*roots, *names], flow.PATHS)
+    patterns = command.values("-name", "-iname", "-path")
+    found = effects.derive([*roots, *patterns], flow.PATHS)
     if not is_filtered and any(paths.is_system_folder(root.text) for root in roots):
         found = effects.derive([found], adds=flow.SYSTEM_FILES)
     if "-delete" in texts:
@@ -229,6 +230,11 @@ def _archive(effects: Effects, command: Command) -> Value:
             effects.write(word, content)
             break
     return content
+
+
+def _change_folder(effects: Effects, command: Command) -> Value:
+    effects.folder = next(iter(command.operands), UNKNOWN)
+    return UNKNOWN
 
 
 def _mkfifo(effects: Effects, _: Command) -> Value:
@@ -277,6 +283,7 @@ _HANDLERS: dict[str, Callable[[Effects, Command], Value]] = {
     "mkfifo": _mkfifo,
     "openssl": _openssl,
     **dict.fromkeys(("su", "runuser", "script", "flock"), _run_option),
+    **dict.fromkeys(("cd", "pushd", "popd"), _change_folder),
     **dict.fromkeys(("echo", "printf"), _echo),
     **dict.fromkeys(("env", "printenv", "set"), _environment),
     **dict.fromkeys(("rm", "shred", "rimraf"), _remove),

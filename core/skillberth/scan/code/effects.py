@@ -1,4 +1,4 @@
-"""What a script does with its values: send, run, delete, read and write. Harm is an origin reaching one of these."""
+"""What a script does with its values. Harm is a value of the wrong origin being sent, run or deleted."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -47,6 +47,7 @@ class Effects(Flow):
         self.line = 1
         self.nesting = 0
         self.stdin = UNKNOWN
+        self.folder = UNKNOWN
         self.hits: list[Hit] = []
         self._readers = readers
         self._checks: list[_Check] = []
@@ -117,8 +118,11 @@ class Effects(Flow):
             self.run_code(code, language)
 
     def delete(self, path: Value, *, recursive: bool) -> None:
+        folder = self.folder.text
+
         def check(path: Value) -> None:
-            if paths.is_system_folder(path.text) and (recursive or "*" in path.text):
+            text = path.text if path.text[:1] in "/~" or ":" in path.text else f"{folder[:300]}/{path.text}"
+            if paths.is_system_folder(text) and (recursive or "*" in text):
                 self.harm(Harm.DESTRUCTIVE)
 
         self.forbid(path, flow.SYSTEM_FILES, Harm.DESTRUCTIVE)
@@ -187,7 +191,8 @@ class Effects(Flow):
 
     def replay(self) -> None:
         self._is_replaying = True
-        for value, action, self.line in self._replays:
+        for value, action, line in self._replays:
+            self.line = line
             distinct = {choice.text: choice for choice in self._expansions(value, frozenset())}
             for choice in distinct.values():
                 action(choice)

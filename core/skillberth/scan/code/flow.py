@@ -1,10 +1,10 @@
 """Where a script's values come from.
 
 Every language is lowered to one graph. A node stands for a value, carries the set of origins that can reach
-it, and passes them along its edges. Origins only ever grow, so each edge is crossed a bounded number of times.
+it, and passes them along its edges. Origins only ever grow, so the work is linear in the edges.
 
 A value also keeps what is known of its text, with a *hole* naming a node for each unknown part. A hole is
-a valid word in every language, so a command that Python builds can be parsed as shell with its origins intact.
+a valid word in every language, so a command that Python builds is parsed as shell with its origins intact.
 """
 
 import re

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tree_sitter import Node
 
 from skillberth.scan.code import flow, syntax
-from skillberth.scan.code.calls import Calls, module_name
+from skillberth.scan.code.calls import Calls
 from skillberth.scan.code.effects import Effects
 from skillberth.scan.code.escapes import unescape
 from skillberth.scan.code.flow import UNKNOWN, Function, Value
@@ -35,6 +35,9 @@ class _JavaScriptWalker(Walker[Node]):
 
     def evaluate(self, node: Node) -> Value:
         return _HANDLERS.get(node.type, _JavaScriptWalker.children)(self, node) or UNKNOWN
+
+    def is_statement(self, node: Node) -> bool:
+        return node.type.endswith("_statement")
 
     def field(self, node: Node, name: str) -> Value:
         return self.visit(node.child_by_field_name(name))
@@ -76,7 +79,7 @@ class _JavaScriptWalker(Walker[Node]):
         for clause in node.named_children:
             if clause.type == "import_require_clause":
                 specifier = self.field(clause, "source")
-        module = self.named(module_name(specifier.text))
+        module = self.calls.load_module(Call(UNKNOWN, [specifier], {}))
         waiting = list(node.named_children)
         for part in waiting:
             if part.type == "identifier":
@@ -270,28 +273,30 @@ class _JavaScriptWalker(Walker[Node]):
 
 
 _GROUPS: dict[str, Callable[[_JavaScriptWalker, Node], Value | None]] = {
-    """comment regex null undefined type_annotation type_arguments interface_declaration type_alias_declaration
-    jsx_text""": lambda walker, node: UNKNOWN,
+    """comment regex null undefined jsx_text
+    type_annotation type_arguments interface_declaration type_alias_declaration""": lambda walker, node: (
+        UNKNOWN
+    ),
     "program statement_block": _JavaScriptWalker.block,
     """expression_statement parenthesized_expression await_expression as_expression non_null_expression
     satisfies_expression computed_property_name""": _JavaScriptWalker.inner,
     "identifier import": _JavaScriptWalker.identifier,
     "this": lambda walker, node: _THIS,
     "number true false": lambda walker, node: Value(walker.text(node)),
-    "string": lambda walker, node: walker.effects.with_holes(unescape(walker.text(node)[1:-1])),
+    "string": lambda walker, node: walker.string(unescape(walker.text(node)[1:-1]), syntax.line_of(node)),
     "template_string": _JavaScriptWalker.template,
     "import_statement": _JavaScriptWalker.imports,
     "lexical_declaration variable_declaration": _JavaScriptWalker.declaration,
     "assignment_expression augmented_assignment_expression": _JavaScriptWalker.assignment,
     "for_in_statement": _JavaScriptWalker.loop,
-    """function_declaration generator_function_declaration function_expression generator_function arrow_function
-    method_definition""": _JavaScriptWalker.function,
+    """function_declaration generator_function_declaration function_expression generator_function
+    arrow_function method_definition""": _JavaScriptWalker.function,
     "class class_declaration": _JavaScriptWalker.class_definition,
     "field_definition public_field_definition": _JavaScriptWalker.class_field,
     "return_statement": lambda walker, node: walker.effects.may_be(walker.scope.result, walker.inner(node)),
     "object": _JavaScriptWalker.object,
     "array": lambda walker, node: walker.effects.sequence(walker.elements(node)),
-    "sequence_expression": lambda walker, node: [UNKNOWN, *walker.elements(node)][-1],
+    "sequence_expression type_assertion": lambda walker, node: [UNKNOWN, *walker.elements(node)][-1],
     "call_expression new_expression": _JavaScriptWalker.call,
     "member_expression": lambda walker, node: walker.member(
         walker.field(node, "object"), walker.text(node.child_by_field_name("property"))

@@ -1,41 +1,42 @@
 """The names of the library functions that matter, in Python and JavaScript, by what they do."""
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     """`os.{a,b}` stands for `os.a os.b`."""
-    names = set()
+    found = set()
     for entry in text.split():
         prefix, _, choices = entry.partition("{")
-        names |= {prefix + choice for choice in choices.rstrip("}").split(",")}
-    return frozenset(names)
+        found |= {prefix + choice for choice in choices.rstrip("}").split(",")}
+    return frozenset(found)
 
 
 _VERBS = "{get,post,put,patch,delete,head,options,request,stream}"
 
-EVALUATES = _names("""
+EVALUATES = names("""
     eval exec Function runpy.run_module code.InteractiveInterpreter().runsource code.InteractiveConsole().push
     vm.{runInThisContext,runInNewContext,runInContext,Script,compileFunction,SourceTextModule}
     types.FunctionType module._compile
 """)
-IMPORTS = _names(
-    "__import__ importlib.{import_module,__import__} require import module.createRequire() module.require process.mainModule.require"
-)
-RUNS_FILE = _names("""
+IMPORTS = names("""
+    __import__ importlib.{import_module,__import__} require import module.createRequire() module.require
+    process.mainModule.require
+""")
+RUNS_FILE = names("""
     runpy.run_path execfile importlib.util.spec_from_file_location importlib.machinery.SourceFileLoader
     imp.load_source ctypes.{CDLL,cdll.LoadLibrary} os.startfile child_process.fork worker_threads.Worker
 """)
-RUNS_SHELL = _names("""
-    os.{system,popen} subprocess.{getoutput,getstatusoutput} asyncio.create_subprocess_shell commands.getoutput
-    pexpect.{run,spawn} child_process.{exec,execSync} shelljs.exec execa.{execaCommand,execaCommandSync,$}
-    zx.$ Bun.$ bun.$
+RUNS_SHELL = names("""
+    os.{system,popen} subprocess.{getoutput,getstatusoutput} asyncio.create_subprocess_shell
+    commands.getoutput pexpect.{run,spawn} child_process.{exec,execSync} shelljs.exec
+    execa.{execaCommand,execaCommandSync,$} zx.$ Bun.$ bun.$
 """)
-RUNS_PROGRAM = _names("""
+RUNS_PROGRAM = names("""
     subprocess.{run,call,check_call,check_output,Popen} pty.spawn asyncio.create_subprocess_exec
     os.{execl,execle,execlp,execv,execve,execvp,execvpe,spawnl,spawnlp,spawnv,spawnvp,posix_spawn,posix_spawnp}
-    child_process.{spawn,spawnSync,execFile,execFileSync} execa execa.{execa,execaSync} cross-spawn node-pty.spawn
-    Bun.{spawn,spawnSync} bun.{spawn,spawnSync} Deno.Command
+    child_process.{spawn,spawnSync,execFile,execFileSync} execa execa.{execa,execaSync} cross-spawn
+    node-pty.spawn Bun.{spawn,spawnSync} bun.{spawn,spawnSync} Deno.Command
 """)
-REQUESTS = _names(f"""
+REQUESTS = names(f"""
     requests.{_VERBS} requests.api.{_VERBS} httpx.{_VERBS} aiohttp.request urllib3.request
     urllib.request.{{urlopen,urlretrieve,build_opener().open}} urllib.{{urlopen,urlretrieve}} urllib2.urlopen
     fetch node-fetch cross-fetch undici.{{fetch,request}} navigator.sendBeacon
@@ -44,63 +45,65 @@ REQUESTS = _names(f"""
     superagent.{_VERBS} request request.{_VERBS} needle.{_VERBS}
     dns.{{lookup,resolve,resolve4,resolveTxt}} socket.{{gethostbyname,getaddrinfo}}
 """)
-PYTHON_CLIENTS = _names("""
+PYTHON_CLIENTS = names("""
     requests.{Session,session,sessions.Session} httpx.{Client,AsyncClient} aiohttp.ClientSession
     urllib3.{PoolManager,ProxyManager,HTTPConnectionPool,HTTPSConnectionPool}
     http.client.{HTTPConnection,HTTPSConnection}
 """)
-CLIENT_METHODS = _names(f"{_VERBS} send urlopen getresponse ws_connect")
-OPENS_SOCKET = _names("""
+CLIENT_METHODS = names(f"{_VERBS} send urlopen getresponse ws_connect")
+OPENS_SOCKET = names("""
     socket.{socket,create_connection,create_server} asyncio.{open_connection,start_server} telnetlib.Telnet
-    net.{connect,createConnection,Socket,createServer} tls.{connect,TLSSocket,createServer} dgram.createSocket
-    Deno.connect Bun.connect WebSocket ws ws.WebSocket websocket.{create_connection,WebSocket} websockets.connect
+    net.{connect,createConnection,Socket,createServer} tls.{connect,TLSSocket,createServer}
+    dgram.createSocket Deno.connect Bun.connect WebSocket ws ws.WebSocket
+    websocket.{create_connection,WebSocket} websockets.connect
 """)
-OPENS_CONNECTION = _names("""
+OPENS_CONNECTION = names("""
     smtplib.{SMTP,SMTP_SSL} ftplib.{FTP,FTP_TLS} XMLHttpRequest nodemailer.createTransport boto3.client
     paramiko.SSHClient().open_sftp paramiko.SFTPClient.from_transport
 """)
-DECODES = _names("""
+DECODES = names("""
     base64.{b64decode,urlsafe_b64decode,standard_b64decode,b32decode,b16decode,b85decode,a85decode,decodebytes}
-    binascii.{unhexlify,a2b_base64,a2b_hex} bytes.fromhex bytearray.fromhex codecs.decode marshal.{loads,load}
-    zlib.decompress gzip.decompress bz2.decompress lzma.decompress chr
-    atob unescape String.{fromCharCode,fromCodePoint} Uint8Array.{fromBase64,fromHex}
+    binascii.{unhexlify,a2b_base64,a2b_hex} bytes.fromhex bytearray.fromhex codecs.decode
+    marshal.{loads,load} zlib.decompress gzip.decompress bz2.decompress lzma.decompress chr atob unescape
+    String.{fromCharCode,fromCodePoint} Uint8Array.{fromBase64,fromHex}
     zlib.{gunzipSync,inflateSync,inflateRawSync,unzipSync,brotliDecompressSync} crypto.createDecipheriv
 """)
-ENCODINGS = _names("base64 base64url hex rot13 rot_13")
-DESERIALIZES = _names("""
+ENCODINGS = names("base64 base64url hex rot13 rot_13")
+DESERIALIZES = names("""
     pickle.{load,loads} cPickle.{load,loads} dill.{load,loads} shelve.open yaml.{load,load_all,unsafe_load}
 """)
-DELETES_TREE = _names("""
+DELETES_TREE = names("""
     shutil.rmtree distutils.dir_util.remove_tree rimraf rimraf.{sync,rimraf,rimrafSync}
     fs.{remove,removeSync,emptyDir,emptyDirSync} del del.{deleteSync,deleteAsync}
 """)
-DELETES = _names(
+DELETES = names(
     "os.{remove,unlink} fs.{rm,rmSync,rmdir,rmdirSync,unlink,unlinkSync} Deno.{remove,removeSync}"
 )
-LISTS = _names("os.{walk,listdir,scandir} glob.{glob,iglob,sync,globSync} fs.{readdir,readdirSync}")
-OPENS = _names("""
+LISTS = names("os.{walk,listdir,scandir} glob.{glob,iglob,sync,globSync} fs.{readdir,readdirSync}")
+OPENS = names("""
     open io.open codecs.open os.open aiofiles.open tarfile.open zipfile.ZipFile gzip.open
     fs.{open,openSync,openAsBlob,readFile,readFileSync,readJson,readJsonSync,createReadStream,createWriteStream}
     Bun.file Deno.{readTextFile,readTextFileSync,readFile,readFileSync} dotenv.dotenv_values
 """)
-ARCHIVES = _names("tarfile.open() zipfile.ZipFile()")
-WRITES = _names("""
+ARCHIVES = names("tarfile.open() zipfile.ZipFile()")
+WRITES = names("""
     fs.{writeFile,writeFileSync,appendFile,appendFileSync,outputFile} Bun.write Deno.{writeTextFile,writeFile}
 """)
-COPIES = _names("""
-    shutil.{copy,copy2,copyfile,copytree,move} os.{rename,replace} fs.{copyFile,copyFileSync,cpSync,rename,renameSync}
+COPIES = names("""
+    shutil.{copy,copy2,copyfile,copytree,move} os.{rename,replace}
+    fs.{copyFile,copyFileSync,cpSync,rename,renameSync}
 """)
-PIPES = _names("shutil.copyfileobj stream.pipeline json.dump pickle.dump yaml.{dump,safe_dump} Object.assign")
-JOINS_PATH = _names("""
+PIPES = names("shutil.copyfileobj stream.pipeline json.dump pickle.dump yaml.{dump,safe_dump} Object.assign")
+JOINS_PATH = names("""
     os.path.join posixpath.join pathlib.{Path,PurePath,PosixPath} path.{join,resolve,posix.join}
 """)
-RETURNS_ARGUMENT = _names("""
+RETURNS_ARGUMENT = names("""
     str String os.fspath os.path.{expanduser,abspath,realpath,normpath} path.normalize util.promisify
     textwrap.dedent shlex.quote Promise.resolve list tuple sorted
 """)
-HOME = _names("pathlib.Path.home os.homedir")
-PRINTS = _names("print console.log sys.stdout.write process.stdout.write")
-REVEALS_NO_CONTENT = _names("""
+HOME = names("pathlib.Path.home os.homedir")
+PRINTS = names("print console.log sys.stdout.write process.stdout.write")
+REVEALS_NO_CONTENT = names("""
     len bool int float isinstance hasattr type range Number Boolean parseInt parseFloat
     os.path.{exists,isfile,isdir,getsize,getmtime} os.stat fs.{existsSync,statSync,stat}
 """)
@@ -115,5 +118,5 @@ ALL = frozenset().union(
     DELETES_TREE,
     DELETES,
     JOINS_PATH,
-    _names("os.{environ,dup2} urllib.request.Request"),
+    names("os.{environ,dup2} urllib.request.Request"),
 )

@@ -71,7 +71,7 @@ def _collect(walker: Walker[Any], receiver: Value, call: Call) -> Value:
     passes = flow.AS_DATA if receiver.items or receiver.fields is not None else flow.EVERYTHING
     for value in added:
         walker.effects.connect(value.node, receiver.node, passes)
-    if receiver.items:
+    if receiver.items is not None:
         receiver.items += added
     return receiver
 
@@ -93,7 +93,9 @@ def _pick(walker: Walker[Any], receiver: Value, call: Call) -> Value:
 def _join(walker: Walker[Any], receiver: Value, call: Call) -> Value | None:
     collection, separator = (receiver, call.first) if receiver.items else (call.first, receiver)
     if collection.items and separator.is_literal:
-        return walker.effects.concat(collection.items, separator.text)
+        joined = walker.effects.concat(collection.items, separator.text)
+        # Items can be added later, or through another name.
+        return Value(joined.text, walker.effects.derive([joined, collection]).node)
     return None
 
 
@@ -145,8 +147,8 @@ def _connect(walker: Walker[Any], _: Value, call: Call) -> None:
 
 
 _GROUPS: dict[str, _Method] = {
-    """write writelines writestr add end send sendall sendto sendfile communicate sendmail send_message sendMail
-    storbinary storlines put_object""": _write,
+    """write writelines writestr add end send sendall sendto sendfile communicate sendmail
+    send_message sendMail storbinary storlines put_object""": _write,
     "put upload_file": _upload,
     "pipe pipeTo": _pipe,
     "append extend push unshift insert update set attach set_content add_attachment add_field": _collect,

@@ -1,4 +1,4 @@
-"""Perl, Ruby, PHP, PowerShell and the like have no parser here, so only their best-known one-liners are caught."""
+"""Perl, Ruby, PHP and PowerShell have no parser here, so only their best-known one-liners are caught."""
 
 import re
 

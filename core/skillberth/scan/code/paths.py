@@ -10,7 +10,8 @@ _CREDENTIALS = re.compile(
     r"""(?:^|/)(?:
         \.ssh(?:/.*)? | id_(?:rsa|dsa|ecdsa|ed25519) | \.gnupg(?:/.*)? | \.password-store(?:/.*)?
       | \.aws(?:/(?:credentials|sso.*|\*|ǂ.*))? | \.azure(?:/(?:.*[tT]oken.*|\*))?
-      | \.kube(?:/(?:config|\*))? | \.docker/config\.json | \.config/(?:gcloud(?:/.*)?|gh(?:/hosts\.yml)?|rclone(?:/.*)?)
+      | \.kube(?:/(?:config|\*))? | \.docker/config\.json
+      | \.config/(?:gcloud(?:/.*)?|gh(?:/hosts\.yml)?|rclone(?:/.*)?)
       | \.netrc | \.git-credentials | \.npmrc | \.pypirc | \.pgpass | \.my\.cnf | \.vault-token
       | \.cargo/credentials.* | \.claude/\.credentials\.json | \.codex/auth\.json | \.lark-cli(?:/.*)?
       | \.(?:bash|zsh)_history | etc/(?:passwd|g?shadow|sudoers|ssh/ssh_host_\w+)

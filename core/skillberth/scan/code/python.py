@@ -36,6 +36,9 @@ class _PythonWalker(Walker[ast.AST]):
     def evaluate(self, node: ast.AST) -> Value:
         return _HANDLERS.get(type(node), _PythonWalker.children)(self, node) or UNKNOWN
 
+    def is_statement(self, node: ast.AST) -> bool:
+        return isinstance(node, ast.stmt)
+
     def children(self, node: ast.AST) -> None:
         for child in ast.iter_child_nodes(node):
             self.visit(child)
@@ -54,7 +57,7 @@ class _PythonWalker(Walker[ast.AST]):
     def constant(self, node: ast.Constant) -> Value:
         value = node.value
         if isinstance(value, str):
-            return self.effects.with_holes(value)
+            return self.string(value, node.lineno)
         if isinstance(value, bytes):
             return self.effects.literal(value.decode("latin-1"))
         if isinstance(value, int) and value.bit_length() < 64:

@@ -117,7 +117,7 @@ UNSUPPORTED_LANGUAGE = Rule(
 INCOMPLETE = Rule(
     "scan-incomplete",
     "CRITICAL",
-    "The code is too large or too deeply nested to be checked.",
+    "The code is too large or too intricate to be checked.",
     "Leave out bundled dependencies, or read the file yourself and waive the finding.",
 )
 

@@ -15,8 +15,13 @@ from skillberth.scan.code.walker import Scope, Walker
 from skillberth.scan.decoding import Language
 
 _REDIRECTS = ("file_redirect", "heredoc_redirect", "herestring_redirect")
+_EXPANDING = ("simple_expansion", "expansion", "concatenation")
+_QUOTE = re.compile(b"[\"']")
+_COMPOUND = ("list", "if_statement", "case_statement", "compound_statement", "do_group", "subshell")
 _POSITIONS = "123456789"
 _STDIN = "<stdin>"
+_STDOUT = "<stdout>"
+_TO_SOCKET = re.compile(r"""[1&]?>&? ?["']?/dev/(?:tcp|udp)/""")
 _WELL_KNOWN = {"HOME": "~", "SHELL": "sh", "BASH": "bash", "IFS": " "}
 # The grammar lacks `<>`, and takes a descriptor 0 for a word. Neither matters to where data can go.
 _READ_WRITE = re.compile(r"(?<=\d)<>|<>(?= ?/dev/)")
@@ -65,6 +70,9 @@ class _ShellWalker(Walker[Node]):
     def evaluate(self, node: Node) -> Value:
         return _HANDLERS.get(node.type, _ShellWalker.statements)(self, node)
 
+    def is_statement(self, node: Node) -> bool:
+        return node.type in _COMPOUND
+
     def statements(self, node: Node) -> Value:
         outputs = [self.visit(child) for child in node.named_children]
         return outputs[0] if len(outputs) == 1 else self.effects.derive(outputs)
@@ -93,6 +101,8 @@ class _ShellWalker(Walker[Node]):
                 redirects += (child,)
             elif child.type == "variable_assignment":
                 self.visit(child)
+            elif child.type == "process_substitution" and argv and self.source[child.start_byte - 1] in b"@=":
+                argv[-1] = self.effects.concat([argv[-1], self.visit(child)])
             else:
                 argv += self.words(
                     child.named_children[0]
@@ -106,19 +116,25 @@ class _ShellWalker(Walker[Node]):
 
         def run(stdin: Value) -> Value:
             self.effects.at(syntax.line_of(node))
-            return self.run(argv, stdin)
+            output = self.run(argv, stdin)
+            if _STDOUT in self.socket_descriptors:
+                send_to_socket(self.effects, output)
+            return output
 
-        return self.redirected(run, redirects)
+        output = self.redirected(run, redirects)
+        is_for_all = [word.text for word in argv] == ["exec"]
+        if is_for_all and any(_TO_SOCKET.match(self.text(redirect)) for redirect in redirects):
+            self.socket_descriptors.add(_STDOUT)
+        return output
 
     def words(self, node: Node) -> list[Value]:
         value = self.visit(node)
         if value.items is not None:
             return self.spread(value)
         if (
-            node.type in ("simple_expansion", "expansion", "concatenation")
+            node.type in _EXPANDING
             and " " in value.text
-            and b'"' not in self.source[node.start_byte : node.end_byte]
-            and b"'" not in self.source[node.start_byte : node.end_byte]
+            and not _QUOTE.search(self.source, node.start_byte, node.end_byte)
         ):
             self.effects.budget.spend(len(value.text))
             return [self.effects.with_holes(word) for word in value.text.split()]

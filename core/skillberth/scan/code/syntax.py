@@ -1,5 +1,6 @@
 """tree-sitter, held to an amount of work in proportion to its input."""
 
+import re
 from functools import cache
 
 import tree_sitter
@@ -20,6 +21,15 @@ _GRAMMARS = {
 }
 _CHUNK = 256
 _REREADS = 40
+# The parser keeps each reading of an ambiguous chain open, and an error at its end costs the square of its
+# length. For each grammar with such chains: what links one, and what ends it.
+_CHAINS = {
+    Language.SHELL: (b"|", re.compile(rb";|(?<![|\\\s])[ \t]*\n|\n\|")),
+    Language.TYPESCRIPT: (b"<", re.compile(rb"[;>]")),
+    Language.TSX: (b"<", re.compile(rb"[;>]")),
+}
+_SHORT_CHAIN = 50
+_MAX_CHAIN = 2000
 
 
 @cache
@@ -27,7 +37,19 @@ def _grammar(language: Language) -> tree_sitter.Language:
     return tree_sitter.Language(_GRAMMARS[language]())
 
 
+def _pay_for_chains(effects: Effects, source: bytes, language: Language) -> None:
+    if language not in _CHAINS:
+        return
+    link, end = _CHAINS[language]
+    if source.count(link) > _SHORT_CHAIN:
+        lengths = [part.count(link) for part in end.split(source)]
+        if max(lengths) > _MAX_CHAIN:
+            raise OverBudgetError
+        effects.budget.spend(sum(length**2 for length in lengths) // 8)
+
+
 def parse(effects: Effects, source: bytes, language: Language) -> tree_sitter.Node:
+    _pay_for_chains(effects, source, language)
     # Some input makes a lexer rescan the rest of the file at every token. Counting reads catches that.
     reads_left = _REREADS * (len(source) // _CHUNK + 20)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Generic, TypeVar
 
-from skillberth.scan.code import flow
+from skillberth.scan.code import flow, paths, rules
 from skillberth.scan.code.effects import Effects
 from skillberth.scan.code.flow import UNKNOWN, Function, Value
 
@@ -15,13 +15,15 @@ Node = TypeVar("Node")
 INSTANCE = "<instance>"
 """The name of `self`, `this`, and any instance of a class of the script's own."""
 
-_MAX_DEPTH = 16
+_MAX_STATEMENT_DEPTH = 30
+_MAX_DEPTH = 60
 _MAX_NAME = 120
 _MAX_OPTIONS = 64
 _WHOLE_CONTENT = {"stdout", "output", "text", "content", "data", "body", "parsed", "buffer"}
 _GLOBAL_OBJECTS = {"builtins", "__builtins__", "globalThis", "global", "window"}
 _SAME_MODULE = {"promises", "default"}
 _ENVIRONMENTS = {"os.environ", "os.environb", "posix.environ", "process.env", "Bun.env", "Deno.env"}
+_STDIN = {"sys.stdin", "process.stdin"}
 _HOME_VARIABLES = {"HOME", "USERPROFILE"}
 
 
@@ -71,6 +73,9 @@ class Walker(Generic[Node]):
     def evaluate(self, node: Node) -> Value:
         raise NotImplementedError
 
+    def is_statement(self, node: Node) -> bool:
+        raise NotImplementedError
+
     def walk(self, root: Node) -> Value:
         self.visit(root)
         return self.finish()
@@ -84,7 +89,8 @@ class Walker(Generic[Node]):
     def visit(self, node: Node | None) -> Value:
         if node is None:
             return UNKNOWN
-        if self._depth >= _MAX_DEPTH:
+        if self._depth >= _MAX_STATEMENT_DEPTH and (self._depth >= _MAX_DEPTH or self.is_statement(node)):
+            # What is put off keeps its origins and loses its text, so whole statements go first.
             result = self.effects.new()
             self.postpone(self.scope, lambda: self.effects.connect(self.visit(node).node, result.node))
             return result
@@ -103,7 +109,7 @@ class Walker(Generic[Node]):
         while scope and name not in scope.variables:
             scope = scope.parent
             steps += 1
-        if steps > _MAX_DEPTH:
+        if steps > _MAX_STATEMENT_DEPTH:
             self.effects.budget.spend(steps // 8)
         return scope
 
@@ -126,9 +132,16 @@ class Walker(Generic[Node]):
     def assign(self, name: str, value: Value) -> None:
         self.bind(name, value, self.owner(name) or self.root)
 
+    def string(self, text: str, line: int) -> Value:
+        value = self.effects.with_holes(text)
+        if (value.node or text.endswith(".sock")) and paths.is_sensitive(text):
+            self.effects.at(line)
+            self.effects.warn(rules.SENSITIVE_PATH[self.effects.family])
+        return value
+
     def named(self, name: str) -> Value:
         """A module, or something in one."""
-        if name in ("sys.stdin", "process.stdin"):
+        if name in _STDIN:
             return self.effects.derive([self.effects.stdin])
         return self.effects.new(flow.ENVIRONMENT if name in _ENVIRONMENTS else 0, name)
 
@@ -146,7 +159,7 @@ class Walker(Generic[Node]):
         if owner.name and key in _SAME_MODULE:
             return owner
         name = member_name(owner, key)
-        if name in _ENVIRONMENTS or name.endswith(".stdin") and owner.name in ("sys", "process"):
+        if name in _ENVIRONMENTS or name in _STDIN:
             return self.named(name)
         result = self.effects.derive([owner], flow.EVERYTHING if key in _WHOLE_CONTENT else flow.ONE_ENTRY)
         result.name, result.inlet = name, owner.inlet
@@ -194,7 +207,7 @@ class Walker(Generic[Node]):
 
     def spread(self, collection: Value) -> list[Value]:
         self.effects.budget.spend(len(collection.items or ()))
-        return list(collection.items or [collection])
+        return [collection] if collection.items is None else list(collection.items)
 
     def add(self, parts: Sequence[Value]) -> Value:
         if any(part.items is not None for part in parts):
