@@ -54,6 +54,7 @@ def test_shims_come_first_on_the_path_then_the_home_folder(pod):
     assert path[:3] == ["/shims", f"{pod.home}/.venv/bin", f"{pod.home}/.local/bin"]
 
 
+@pytest.mark.slow
 def test_python_installs_to_the_home_folder_and_still_sees_the_images_packages(pod):
     script = "import sysconfig, pytest; print(sysconfig.get_path('purelib'))"
     assert pod.bash(f'python -c "{script}"')["stdout"].startswith(f"{pod.home}/.venv/lib/")
@@ -119,6 +120,7 @@ def test_streamed_output_arrives_while_the_command_runs_with_characters_whole(po
     assert last == {"status": "completed", "exit_code": 2}
 
 
+@pytest.mark.slow
 def test_twenty_commands_run_at_the_same_time(pod, tmp_path):
     meet = f"touch {tmp_path}/$N; until set -- {tmp_path}/*; [ $# = 20 ]; do sleep 0.1; done; echo $N"
     with ThreadPoolExecutor(20) as pool:
@@ -197,6 +199,7 @@ def test_a_busy_shell_makes_callers_wait_and_deleting_it_ends_its_command(pod, t
     running.close()
 
 
+@pytest.mark.slow
 def test_calls_leak_no_descriptors(pod):
     def descriptors():
         return sum(len(os.listdir(f"/proc/{process.pid}/fd")) for process in (pod.runner, pod.keeper))

@@ -130,6 +130,13 @@ def test_a_restart_keeps_what_is_held_and_removes_what_is_not_known(disk):
     assert (disk.state(), disk.content()) == (before, {"public/a": "1", "integrations/lark/im": "2"})
 
 
+def test_after_the_node_has_restarted_skills_are_written_afresh(disk, monkeypatch):
+    disk.project({"public/a": "may not have reached the disk"})
+    monkeypatch.setattr(shelf, "_boot_id", lambda: "another")
+    disk.restart()
+    assert (disk.state().held, disk.content()) == ({}, {})
+
+
 @pytest.mark.parametrize("swapped", [False, True])
 def test_after_a_crash_around_the_swap_the_report_matches_the_disk(disk, monkeypatch, swapped):
     disk.project({"public/a": "old"})
@@ -160,7 +167,7 @@ def test_a_removed_skill_is_deleted_at_once_and_a_replaced_one_after_its_grace(d
     disk.project({"public/a": "new"})
     assert spare() == ["replaced"]
     now += shelf.GRACE_SECONDS
-    assert (spare(), len(os.listdir(disk.root / "marks-1"))) == ([], 1)
+    assert (spare(), len(list(disk.root.glob("marks-*/*")))) == ([], 1)
 
 
 def test_updates_work_on_a_file_system_that_cannot_exchange(disk, monkeypatch):
@@ -173,6 +180,7 @@ def test_updates_work_on_a_file_system_that_cannot_exchange(disk, monkeypatch):
     assert (disk.project({"public/a": "new"}).failed, disk.content()) == ({}, {"public/a": "new"})
 
 
+@pytest.mark.slow
 def test_any_order_of_changes_and_restarts_ends_with_exactly_what_is_desired(disk):
     chance = random.Random(7)
     choices = [

@@ -21,6 +21,7 @@ CATEGORIES = ("public", "custom", "legacy", "integrations")
 # A reader may have resolved the old folder just before a swap, or a script may be running in it.
 GRACE_SECONDS = 5.0
 
+_MARKS_VERSION = 1
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -30,7 +31,8 @@ class Shelf:
     def __init__(self, root: Path) -> None:
         self._visible = root / "visible"
         self._spare = root / "spare"
-        self._marks = root / "marks-1"
+        # Nothing is synced to disk, so what was written before the node restarted may be empty.
+        self._marks = root / f"marks-{_MARKS_VERSION}-{_boot_id()}"
         for folder in (self._spare, self._marks, *(self._visible / name for name in CATEGORIES)):
             folder.mkdir(parents=True, exist_ok=True)
         self._removed = deque(self._spare.iterdir())
@@ -112,6 +114,13 @@ class Shelf:
             return self._marks / str(package.lstat().st_ino)
         except (FileNotFoundError, NotADirectoryError):
             return None
+
+
+def _boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:
+        return os.urandom(8).hex()
 
 
 def _write(root: Path, files: Iterable[File]) -> None:

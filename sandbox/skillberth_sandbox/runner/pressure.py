@@ -13,6 +13,10 @@ NO_MEMORY = f"The sandbox ran out of memory. Work on less data at a time, {_ASK_
 NO_PROCESSES = (
     "The sandbox reached its limit of processes. Stop background processes, or start fewer at once."
 )
+PROCESSES_KILLED = (
+    "The sandbox reached its limit of processes, so nothing ran, and its background processes and "
+    "shells were killed. Try again, and start fewer at once."
+)
 NO_DISK = f"The sandbox's disk is full. Delete files, {_ASK_ADMIN}."
 
 # The files of cgroup v2 and v1, and the line in them that counts.

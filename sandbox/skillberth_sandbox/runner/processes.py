@@ -66,6 +66,14 @@ class Processes:
                 self._reap()  # this thread may just have swallowed a SIGCHLD
         return Child(process, ended)
 
+    def kill_all(self) -> bool:
+        """Kills every other process of the container. Anywhere but as its process 1, does nothing."""
+        if os.getpid() != 1:
+            return False
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(-1, signal.SIGKILL)
+        return True
+
     def reap_until_stopped(self) -> None:
         while True:
             received = signal.sigwaitinfo(AWAITED_SIGNALS)

@@ -14,7 +14,7 @@ from typing import Callable
 from . import commands, files, search, wire
 from .call import Call, CallerGoneError
 from .context import Context
-from .pressure import NO_MEMORY, explain
+from .pressure import NO_MEMORY, PROCESSES_KILLED, explain
 from .request import CallError
 from .shells import Shells
 
@@ -28,6 +28,7 @@ _SHELL_PATH = "/v1/shell/sessions/"
 class Server:
     def __init__(self, context: Context, address: str) -> None:
         self._address = address
+        self._processes = context.processes
         self._lock = threading.Lock()
         self._workers = 0
         self._idle = 0
@@ -65,7 +66,7 @@ class Server:
                 with socket.socket(socket.AF_UNIX) as connection:
                     connection.connect(self._address)
                     self._serve(Call(connection))
-            except (OSError, CallerGoneError):
+            except (OSError, MemoryError, CallerGoneError):
                 time.sleep(_REDIAL_SECONDS)
             with self._lock:
                 if self._idle > _SPARE_WORKERS:
@@ -84,11 +85,19 @@ class Server:
             pass
         except Exception as error:
             if not call.answered:
-                refusal = _refusal(error)
+                refusal = self._make_room(error) or _refusal(error)
                 call.reply(refusal.status, {"success": False, "message": str(refusal)})
         finally:
             with self._lock:
                 self._idle += 1
+
+    def _make_room(self, error: Exception) -> CallError | None:
+        """With the process table full no `kill` can start, so nobody else could free the sandbox."""
+        with self._lock:
+            alone = self._workers - self._idle == 1
+            if isinstance(error, BlockingIOError) and alone and self._processes.kill_all():
+                return CallError(507, PROCESSES_KILLED)
+        return None
 
     def _route(self, call: Call) -> None:
         path = _SHELL_PATH if call.method == "DELETE" and call.path.startswith(_SHELL_PATH) else call.path

@@ -1,0 +1,144 @@
+"""The sandbox container of a real Pod: its image, its user and its limits."""
+
+import hashlib
+import random
+
+import pytest
+
+from tests.e2e.harness.install import MIRROR_PORT
+from tests.e2e.harness.release import unique
+from tests.e2e.harness.waiting import wait_for
+from tests.support.package_mirror import PackageMirror
+
+MIB = 1024 * 1024
+# Threads count as processes, and are cheaper. The development cluster allows a Pod 1,024.
+FILL_PROCESS_TABLE = """
+import threading, time
+threading.stack_size(64 * 1024)
+while threading.active_count() < 1500:
+    try:
+        threading.Thread(target=time.sleep, args=[120], daemon=True).start()
+    except RuntimeError:
+        open("/tmp/full", "w").close()
+        time.sleep(0.01)
+"""
+
+
+@pytest.fixture(scope="module")
+def box(module_release):
+    profile = module_release.profile(
+        env={"PLATFORM_API_KEY": "platform-value", "PLAIN": "kept"}, resources={"limits": {"memory": "256Mi"}}
+    )
+    return module_release.sandbox(profile=profile)
+
+
+@pytest.fixture(scope="module")
+def mirror(host_ip, authority):
+    with PackageMirror(host_ip, MIRROR_PORT, authority) as server:
+        yield server
+
+
+def restarts(box):
+    statuses = box.release.get("Pod", box.pod)["status"]["containerStatuses"]
+    return {status["name"]: status["restartCount"] for status in statuses}
+
+
+def test_the_image_has_the_tools_and_fonts_that_skills_expect(box):
+    box.out("set -e; for tool in python pip uv node npm git curl jq rg; do $tool --version; done")
+    assert box.out("python -c 'import yaml, requests'; whoami") == "sandbox"
+    for language in ("zh-cn", "ja", "ko"):
+        assert box.out(f"fc-list :lang={language}")
+
+
+def test_home_tmp_and_user_data_are_writable_and_the_rest_is_not(box):
+    box.out("touch ~/a /tmp/a /mnt/user-data/{workspace,uploads,outputs}/a")
+    for folder in ("/usr", "/opt/skillberth", "/mnt/skills/public", "/run/skillberth/keeper"):
+        reply = box.post("/v1/file/write", file=f"{folder}/a", content="")
+        assert (reply.status_code, "Read-only" in reply.json()["message"]) == (403, True)
+
+
+def test_a_dropped_variable_cannot_be_read_from_the_runner_either(box):
+    assert box.out("echo ${PLATFORM_API_KEY-none} $PLAIN") == "none kept"
+    assert box.run("cat /proc/1/environ").exit_code == 1
+    assert box.post("/v1/file/read", file="/proc/self/environ").status_code == 403
+
+
+@pytest.mark.parametrize(("name", "install"), [("tidepip", "pip install"), ("tideuv", "uv pip install")])
+def test_a_python_package_installs_without_root_from_a_mirror_with_a_private_ca(box, mirror, name, install):
+    mirror.add_python(name)
+    box.out(f"{install} {name}")
+    assert box.out(f"{name}; python3 -c 'import {name}; {name}.main()'").count(f"hello from {name}") == 2
+
+
+def test_an_npm_package_installs_without_root_from_a_mirror_with_a_private_ca(box, mirror):
+    mirror.add_npm("tidenpm")
+    box.out("npm install -g tidenpm")
+    assert box.out("tidenpm; node -e 'require(\"tidenpm\")'").count("hello from tidenpm") == 2
+
+
+def test_a_projects_own_environment_is_preferred_to_the_homes(box, mirror):
+    mirror.add_python("tideown")
+    assert (
+        box.out("mkdir own; cd own; uv venv && uv pip install tideown && .venv/bin/tideown")
+        == "hello from tideown"
+    )
+
+
+def test_orphans_are_reaped_and_the_runner_survives_pkill(box):
+    before = restarts(box)
+    box.out("for n in 1 2 3; do (sleep 0.1 &); done; pkill python; kill -INT 1; kill -TERM 1")
+    wait_for(lambda: box.out("ps -eo comm= | grep -c sleep; true") == "0")
+    assert box.out("ps -o comm= 1").startswith("python")
+    assert restarts(box) == before
+
+
+def test_a_large_file_goes_up_and_down_through_the_provisioner(box):
+    block = random.Random(1).randbytes(MIB)
+    digest = hashlib.sha256(block * 60).hexdigest()
+    http, place = box.release.provisioner, {"path": "/mnt/user-data/uploads/big.bin"}
+    http.put(f"{box.url}/v1/file/upload", params=place, content=(block for _ in range(60))).raise_for_status()
+    assert box.out(f"sha256sum {place['path']}").startswith(digest)
+    assert hashlib.sha256(http.get(f"{box.url}/v1/file/download", params=place).content).hexdigest() == digest
+
+
+def test_a_command_that_fills_the_memory_is_told_so_and_the_sandbox_goes_on(box):
+    reply = box.post("/v1/bash/exec", command="python -c \"b'x' * 400 * 2**20\"")
+    if reply.status_code == 200:
+        assert reply.json()["data"]["exit_code"] == 137
+        assert "ran out of memory" in reply.json()["data"]["stderr"]
+    else:  # under cgroup v2 the kubelet has the whole container killed
+        assert "memory" in reply.json()["message"]
+    assert wait_for(lambda: box.out("echo alive")) == "alive"
+
+
+def test_a_full_file_system_is_named_and_a_failed_upload_leaves_the_old_file(box):
+    box.out("echo old >/dev/shm/file")
+    place = {"path": "/dev/shm/file"}  # 64 MiB, and the one folder whose limit the kernel enforces
+    reply = box.release.provisioner.put(f"{box.url}/v1/file/upload", params=place, content=bytes(70 * MIB))
+    assert (reply.status_code, "disk is full" in reply.json()["message"]) == (507, True)
+    assert box.out("ls -A /dev/shm; cat /dev/shm/file") == "file\nold"
+    assert "disk is full" in box.run("head -c 70M /dev/zero >/dev/shm/file").stderr
+    box.out("rm /dev/shm/file")
+
+
+def test_a_full_process_table_stops_no_revocation_and_is_cleared_for_the_next_command(box, release):
+    name = unique("crowded")
+    release.skill(name)
+    wait_for(lambda: box.has(f"/mnt/skills/public/{name}"))
+    before = restarts(box)
+    box.out(f"timeout 100 python -c '{FILL_PROCESS_TABLE}' &")
+    wait_for(lambda: box.post("/v1/file/read", file="/tmp/full").status_code == 200)
+    release.patch("Skill", name, {"spec": {"enabled": False}})
+    wait_for(lambda: box.post("/v1/file/read", file=f"/mnt/skills/public/{name}/SKILL.md").status_code == 404)
+    wait_for(lambda: "shells were killed" in box.post("/v1/bash/exec", command="true").text, 20)
+    assert wait_for(lambda: box.out("echo alive")) == "alive"
+    assert restarts(box) == before
+
+
+def test_a_sandbox_that_outgrows_its_workspace_is_replaced_and_the_caller_is_told_why(release):
+    box = release.sandbox(profile=release.profile(workspace={"size": "8Mi"}))
+    box.out("head -c 32M /dev/zero >big")
+    notice = wait_for(lambda: box.run("true").notice, 240, "the kubelet to measure the volume", 1)
+    assert "evicted" in notice
+    assert "8Mi" in notice
+    assert not box.has("big")
