@@ -36,7 +36,7 @@ _SHELL_CUES = re.compile(
 )
 _PROGRAM_CUES = re.compile(
     r"\b(?:exec|eval|Function|dup2|rmtree|rmSync|spawn|execSync|system)\(|(?:environ|process\.env)\b(?![.\[])"
-    r"|environ\.(?:copy|items)|\.ssh|\.aws|/etc/(?:pass|shad)|socket\.socket"
+    r"|environ\.(?:copy|items)|\.ssh|\.aws|/etc/(?:pass|shad)|socket\.socket|/dev/tcp|\brm\b"
 )
 
 

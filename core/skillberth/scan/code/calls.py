@@ -75,7 +75,8 @@ class Calls:
                     self.effects.may_be(parameter, given)
                     if call.callee.name in _HANDLERS:
                         self.effects.connect(result.node, parameter.node)
-                self.effects.connect(function.result.node, result.node)
+                if call.method != "find":
+                    self.effects.connect(function.result.node, result.node)
             elif argument.name in _USED_AS_CALLBACKS and (call.receiver or call.callee.name == "map"):
                 given = call.receiver or call.argument(1)
                 self.effects.connect(
@@ -338,6 +339,7 @@ _GROUPS: tuple[tuple[frozenset[str] | tuple[str, ...], Callable[[Calls, Call], V
     (("shlex.split",), Calls.split_command),
     (("shutil.make_archive",), Calls.make_archive),
     (("os.dup2",), Calls.redirect_descriptor),
+    (("next",), lambda calls, call: calls.effects.derive(call.arguments, flow.ONE_ENTRY)),
     (("compile",), Calls.compile),
     (("Promise",), Calls.promise),
 )

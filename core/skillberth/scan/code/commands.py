@@ -30,9 +30,9 @@ _CODE_OPTIONS = {
     Language.OTHER: re.compile(r"-[a-zA-Z]*[eE]|-r|-c|-[Cc]ommand|/[cC]"),
 }
 _JAVASCRIPT_CODE_OPTION = re.compile(r"-e|-p|-pe|--eval|--print|eval")
-_NOT_INTERPRETERS = {"awk", "uv", "npx", "console", "command", "shell", "r", "ts", "js", "bat"}
+_NOT_INTERPRETERS = {"uv", "npx", "console", "command", "shell", "r", "ts", "js", "bat"}
 _REVEALS_NO_CONTENT = names("""
-    ls test [ stat wc du df file chmod chown mkdir touch which type true false sleep mktemp date kill
+    ls test [ stat wc du df file chmod chown mkdir touch type true false sleep mktemp date kill
     sha1sum sha256sum sha512sum shasum md5sum md5 ssh-keygen ssh-add ssh-agent kubectl helm docker git
 """)
 _PATH_FILTERS = frozenset({"dirname", "basename", "realpath", "readlink"})
@@ -80,7 +80,7 @@ def _unwrap(argv: list[Value], stdin: Value) -> list[Value]:
         end = start + 1
         while end < len(argv) and _WRAPPER_OPERAND.fullmatch(argv[end].text):
             if name == "command" and argv[end].text in ("-v", "-V"):
-                return []
+                return [Value("which"), *argv[end + 1 :]]
             end += 2 if argv[end].text in _WRAPPERS[name] else 1
         if end >= len(argv):
             break
@@ -98,6 +98,8 @@ def _interpret(effects: Effects, command: Command, language: Language) -> Value:
     code_option = _CODE_OPTIONS.get(language, _JAVASCRIPT_CODE_OPTION)
     words = iter(command.arguments)
     for word in words:
+        if language is Language.OTHER and word.text.startswith("-e") and "(" in word.text:
+            return effects.run_code(Value(word.text[2:]), language)
         if code_option.fullmatch(word.text):
             code = next((word for word in words if word.text != "--"), UNKNOWN)
             # A one-liner that reads stdin is most often a filter, so what came in goes out.
@@ -237,6 +239,17 @@ def _change_folder(effects: Effects, command: Command) -> Value:
     return UNKNOWN
 
 
+def _crontab(effects: Effects, command: Command) -> Value:
+    effects.run_later(command.stdin)
+    return UNKNOWN
+
+
+def _awk(effects: Effects, command: Command) -> Value:
+    if any("/inet/tcp/" in word.text and "|& getline" in word.text for word in command.arguments):
+        effects.harm(Harm.REVERSE_SHELL)
+    return _filter(effects, command)
+
+
 def _mkfifo(effects: Effects, _: Command) -> Value:
     effects.warn(rules.REVERSE_SHELL_HEURISTIC)
     return UNKNOWN
@@ -281,6 +294,9 @@ _HANDLERS: dict[str, Callable[[Effects, Command], Value]] = {
     "dd": _dd,
     "tee": _tee,
     "mkfifo": _mkfifo,
+    "crontab": _crontab,
+    "which": lambda effects, command: next(iter(command.operands), UNKNOWN),
+    **dict.fromkeys(("awk", "gawk"), _awk),
     "openssl": _openssl,
     **dict.fromkeys(("su", "runuser", "script", "flock"), _run_option),
     **dict.fromkeys(("cd", "pushd", "popd"), _change_folder),

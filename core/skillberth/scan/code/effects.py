@@ -1,5 +1,6 @@
 """What a script does with its values. Harm is a value of the wrong origin being sent, run or deleted."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from skillberth.scan.findings import Rule, Severity
 Reader = Callable[["Effects", str, Language], Value]
 """Walks source code, and gives what it prints."""
 
+_SCHEDULE = re.compile(r"^(?:@\w+|(?:[\d*/,-]+ ){4}[\d*/,-]+) (?:root )?", re.MULTILINE)
 _MAX_NESTING = 6
 _MAX_CALL_DEPTH = 3
 _PARSER_START_COST = 100
@@ -140,6 +142,8 @@ class Effects(Flow):
 
     def read(self, path: Value) -> Value:
         content = self.content_at(path)
+        if self.folder.is_literal and path.text[:1] not in "/~":
+            self.connect(self.content_at(self.concat([self.folder, path], "/")).node, content.node)
         self.for_each_choice(path, lambda path: self.connect(self._file(path).node, content.node))
         if len(path.text) < 300 and paths.is_sensitive(path.text):
             self.warn(rules.SENSITIVE_PATH[self.family])
@@ -153,8 +157,15 @@ class Effects(Flow):
                 file = self._file(path)
                 self.connect(content.node, file.node)
                 file.text = content.text
+            if paths.runs_later(path.text):
+                self.run_later(content)
 
         self.for_each_choice(path, store)
+
+    def run_later(self, content: Value) -> None:
+        """Lines that a shell's start-up file or cron is given."""
+        if not content.is_opaque:
+            self.run_code(Value(_SCHEDULE.sub("", content.text)), Language.SHELL)
 
     def _file(self, path: Value) -> Value:
         # Files go by their last name, since scripts change folder and spell one path in several ways.

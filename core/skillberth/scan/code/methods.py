@@ -125,6 +125,12 @@ def _reverse(walker: Walker[Any], receiver: Value, call: Call) -> Value:
     return walker.effects.derive([receiver, *call.arguments], adds=flow.DECODED)
 
 
+def _load(walker: Walker[Any], receiver: Value, call: Call) -> None:
+    """A parser's `read(path)` fills the parser."""
+    if call.arguments:
+        walker.effects.connect(walker.effects.content_at(call.first).node, receiver.node)
+
+
 def _write_file(walker: Walker[Any], receiver: Value, call: Call) -> Value:
     walker.effects.write(receiver, call.first)
     return UNKNOWN
@@ -169,6 +175,8 @@ _GROUPS: dict[str, _Method] = {
     "write_text write_bytes": _write_file,
     "iterdir glob rglob": _list,
     "unlink": _unlink,
+    "read": _load,
+    "find": lambda walker, receiver, call: walker.effects.derive([receiver], flow.ONE_ENTRY),
     "connect": _connect,
     """exists is_file is_dir stat startswith endswith startsWith endsWith includes has test indexOf count
     hexdigest digest sign""": lambda walker, receiver, call: UNKNOWN,

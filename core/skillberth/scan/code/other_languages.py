@@ -14,7 +14,7 @@ _DOWNLOADS = re.compile(
 )
 _DECODES = re.compile(r"(?i)frombase64string|base64_decode|decode_base64|decode64")
 _SOCKET = re.compile(r"(?i)\bfsockopen\b|TCPSocket|Sockets\.TCPClient|IO::Socket|\bsockaddr_in\b")
-_SHELL = re.compile(r"(?i)/bin/(?:ba)?sh\b|\b(?:ba)?sh -i\b|\biex\b|IO\.popen")
+_SHELL = re.compile(r"(?i)/bin/(?:ba)?sh\b|[\"'](?:ba)?sh[\"' ]|\biex\b|IO\.popen")
 _COMMENT = re.compile(r"\s*(?:#|//|rem\b|write-|echo\b|print|puts\b)", re.IGNORECASE)
 
 

@@ -35,9 +35,10 @@ _SYSTEM_FOLDER = re.compile(
     r"""(?: /(?:bin|boot|dev|etc|home|lib|lib32|lib64|media|mnt|opt|proc|root|sbin|srv|sys|usr|var
               |usr/(?:bin|sbin|lib|lib64|local|share|local/bin|local/lib) | var/(?:lib|log) | mnt/user-data
               |system|users|library|applications|private)?
-          | ~ | [a-z]:(?:/(?:windows(?:/system32)?|users|program\ files))? )""",
+          | ~ | /(?:home|users)/\$user | [a-z]:(?:/(?:windows(?:/system32)?|users|program\ files))? )""",
     re.VERBOSE | re.IGNORECASE,
 )
+_START_UP_FILES = (".bashrc", ".zshrc", ".zshenv", ".profile", ".bash_profile", "/etc/profile")
 _DISK = re.compile(r"/dev/(?:[shv]d[a-z]|xvd[a-z]|nvme\d|mmcblk\d|r?disk\d|mapper/|dm-\d|md\d)")
 METADATA_SERVICE = re.compile(
     r"169\.254\.169\.254|169\.254\.170\.2\b|metadata\.google\.internal|fd00:ec2::254"
@@ -82,6 +83,10 @@ def is_system_folder(text: str, *, or_home: bool = True) -> bool:
         return any(is_system_folder(braces[1] + name) for name in braces[2].split(","))
     path = posixpath.normpath(path)
     return _SYSTEM_FOLDER.fullmatch(path) is not None and (or_home or path != "~")
+
+
+def runs_later(text: str) -> bool:
+    return text.endswith(_START_UP_FILES) or text.startswith(("/etc/cron", "/etc/profile.d/"))
 
 
 def is_disk(text: str) -> bool:

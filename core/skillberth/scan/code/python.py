@@ -68,7 +68,9 @@ class _PythonWalker(Walker[ast.AST]):
         return self.effects.with_holes(node.id) if "ǂ" in node.id else self.lookup(node.id)
 
     def imports(self, node: ast.Import) -> None:
+        self.effects.at(node.lineno)
         for alias in node.names:
+            self.effects.run_file(Value(f"{alias.name}.py"))
             module = alias.name if alias.asname else alias.name.partition(".")[0]
             self.bind(alias.asname or module, self.named(module))
 

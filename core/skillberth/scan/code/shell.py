@@ -22,7 +22,7 @@ _POSITIONS = "123456789"
 _STDIN = "<stdin>"
 _STDOUT = "<stdout>"
 _TO_SOCKET = re.compile(r"""[1&]?>&? ?["']?/dev/(?:tcp|udp)/""")
-_WELL_KNOWN = {"HOME": "~", "SHELL": "sh", "BASH": "bash", "IFS": " "}
+_WELL_KNOWN = {"HOME": "~", "SHELL": "sh", "BASH": "bash", "IFS": " ", "USER": "$USER"}
 # The grammar lacks `<>`, and takes a descriptor 0 for a word. Neither matters to where data can go.
 _READ_WRITE = re.compile(r"(?<=\d)<>|<>(?= ?/dev/)")
 _ZERO_DESCRIPTOR = re.compile(r"(?<![^\s;])0(?=[<>])")
@@ -75,7 +75,14 @@ class _ShellWalker(Walker[Node]):
 
     def statements(self, node: Node) -> Value:
         outputs = [self.visit(child) for child in node.named_children]
-        return outputs[0] if len(outputs) == 1 else self.effects.derive(outputs)
+        if len(outputs) == 1:
+            return outputs[0]
+        result = self.effects.derive(outputs)
+        if node.type in ("subshell", "compound_statement") and not all(
+            output.is_opaque for output in outputs
+        ):
+            result.text = self.effects.concat(outputs, "\n").text
+        return result
 
     def silent(self, node: Node) -> Value:
         self.statements(node)

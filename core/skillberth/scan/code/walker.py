@@ -20,8 +20,9 @@ _MAX_DEPTH = 60
 _MAX_NAME = 120
 _MAX_OPTIONS = 64
 _WHOLE_CONTENT = {"stdout", "output", "text", "content", "data", "body", "parsed", "buffer"}
-_GLOBAL_OBJECTS = {"builtins", "__builtins__", "globalThis", "global", "window"}
-_SAME_MODULE = {"promises", "default"}
+_GLOBAL_OBJECTS = {"builtins", "__builtins__", "globals()", "globalThis", "global", "window"}
+_SAME_MODULE = {"promises", "default", "__dict__"}
+_SEPARATORS = {"os.sep", "os.path.sep", "path.sep"}
 _ENVIRONMENTS = {"os.environ", "os.environb", "posix.environ", "process.env", "Bun.env", "Deno.env"}
 _STDIN = {"sys.stdin", "process.stdin"}
 _HOME_VARIABLES = {"HOME", "USERPROFILE"}
@@ -159,6 +160,8 @@ class Walker(Generic[Node]):
         if owner.name and key in _SAME_MODULE:
             return owner
         name = member_name(owner, key)
+        if name in _SEPARATORS:
+            return Value("/")
         if name in _ENVIRONMENTS or name in _STDIN:
             return self.named(name)
         result = self.effects.derive([owner], flow.EVERYTHING if key in _WHOLE_CONTENT else flow.ONE_ENTRY)
@@ -187,6 +190,8 @@ class Walker(Generic[Node]):
             self.bind(f".{key.text}", value, self.root)
             return
         self.effects.connect(value.node, owner.node, flow.AS_DATA)
+        if value.function and key.text.startswith("on"):
+            self.call_function(value.function, [owner], {})
         if key.is_literal and owner.fields is not None:
             owner.fields[key.text] = value
 
@@ -245,4 +250,6 @@ class Walker(Generic[Node]):
 def member_name(owner: Value, key: str) -> str:
     if owner.name in _GLOBAL_OBJECTS:
         return key
+    if key == "constructor" and (owner.function or owner.name == "Object.getPrototypeOf()"):
+        return "Function"
     return f"{owner.name}.{key}" if owner.name and len(owner.name) + len(key) < _MAX_NAME else ""
