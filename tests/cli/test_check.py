@@ -171,6 +171,17 @@ def test_an_expected_error_is_one_line_without_a_traceback(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_locale_does_not_change_the_verdict(tmp_path):
+    contents = {"a/SKILL.md": skill_md("a", description="Café."), "a/é.txt": "x"}
+    write_tree(tmp_path, {**contents, "a.zip": zipped(contents)})
+    paths = tmp_path / "a", tmp_path / "a.zip"
+    command = [sys.executable, "-m", "skillberth_cli", "check", *paths, "--format", "json"]
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    result = subprocess.run(command, capture_output=True, env=env, timeout=60, check=True)
+    assert json.loads(result.stdout)["skills"] == check(*paths)[1]
+
+
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar_that_stays_out_of_the_json(tmp_path):
     write_tree(tmp_path, {f"{name}/SKILL.md": skill_md(name) for name in "ab"})
     screen, terminal = pty.openpty()

@@ -162,6 +162,11 @@ def test_a_scanner_fault_leaves_the_scan_not_assessed(monkeypatch):
     assert facts_of({"SKILL.md": skill_md()})["completeness"]["not_assessed"] == ["skillscan"]
 
 
+def test_a_script_that_does_not_parse_leaves_the_scan_not_assessed():
+    facts = facts_of({"SKILL.md": skill_md(), "run.py": "def ("})
+    assert facts["completeness"]["not_assessed"] == ["skillscan"]
+
+
 def test_a_skills_words_stay_text_in_the_markdown():
     facts = facts_of({"SKILL.md": skill_md(name='"<img src=x>\\n# ![a](b)"')})
     assert render_markdown(build_report(facts), facts).startswith(

@@ -173,7 +173,13 @@ def _refuse_stream_names(plan: dict[str, Entry]) -> None:
                 raise _refusal(finding.rule_id, f"{quoted(path)}: {finding.message} {finding.remediation}")
 
 
+def _on_disk(name: str) -> str:
+    """Names are written as UTF-8, whatever the locale says."""
+    return os.fsdecode(name.encode(errors="surrogateescape"))
+
+
 def _write(plan: dict[str, Entry], root: Path) -> None:
+    plan = {_on_disk(path): replace(entry, target=_on_disk(entry.target)) for path, entry in plan.items()}
     for folder in sorted({path.rpartition("/")[0] for path in plan}):
         (root / folder).mkdir(parents=True, exist_ok=True)
     for path, entry in plan.items():

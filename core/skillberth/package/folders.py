@@ -69,6 +69,11 @@ def read_skill(location: Location) -> Candidate:
     return replace(candidate, problems=(*reader.warnings, *candidate.problems))
 
 
+def utf8_name(name: str) -> str:
+    """A name from the file system, read as UTF-8 whatever the locale says."""
+    return os.fsencode(name).decode(errors="surrogateescape")
+
+
 def link_target(link: Path) -> Path | None:
     """Where a link leads, whether or not anything is there. None for a loop or an endless chain."""
     try:
@@ -160,7 +165,7 @@ class _SkillReader:
         except OSError as error:
             raise _unreadable(error, prefix or None) from None
         for entry in entries:
-            name = prefix + entry.name
+            name = prefix + utf8_name(entry.name)
             source = self._target(name, Path(entry.path), parents) if entry.is_symlink() else Path(entry.path)
             if source is None:
                 self._count_other(name, parents)

@@ -31,6 +31,7 @@ _SCAN_SEVERITIES: dict[str, Severity] = {
     "MEDIUM": "warning",
     "LOW": "info",
 }
+_SCAN_GAPS = ("scan-incomplete", "scan-unparsable", "scan-unanalysable")
 # The reader's codes that DeerFlow's review has ids for. Of the others, errors block and the rest warn.
 _RULE_IDS = {
     "not-text": "structure.skill-md-not-text",
@@ -61,7 +62,8 @@ def analyze(snapshot: Snapshot, profile: Profile = "deerflow") -> dict[str, Any]
         *eval_notes,
     ]
     failures = [problem for problem in verdict.problems if problem.code == SCANNER_FAILED]
-    gaps = {"full_package": not complete, "skillscan": bool(failures) or not verdict.files}
+    unscanned = any(finding.rule_id in _SCAN_GAPS for finding in verdict.findings)
+    gaps = {"full_package": not complete, "skillscan": bool(failures) or unscanned or not verdict.files}
     subject = snapshot.subject
     return {
         "schema_version": SCHEMA_VERSION,

@@ -22,7 +22,7 @@ from skillberth.package import (
     unpack_archive,
 )
 from skillberth.package.candidate import is_skill_md
-from skillberth.package.folders import is_litter
+from skillberth.package.folders import is_litter, utf8_name
 
 SCHEMA_VERSION = "deerflow.skill-package-snapshot.v1"
 
@@ -198,7 +198,7 @@ def snapshot_archive(stream: IO[bytes], subject: Subject, limits: Limits = _DEFA
 def _snapshot_folder(root: Path, subject: Subject, limits: Limits, folder_name: str | None) -> Snapshot:
     collector = _Collector(limits)
     for path in _walk(root, collector.errors):
-        name = _printable(path.relative_to(root).as_posix())
+        name = _printable(utf8_name(path.relative_to(root).as_posix()))
         try:
             collector.read(name, path)
         except OSError as error:
