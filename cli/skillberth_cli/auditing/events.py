@@ -12,6 +12,8 @@ from datetime import UTC, datetime, timedelta
 
 from skillberth.audit import AuditEvent
 from skillberth.kube import ApiError, Kube, Obj, kinds
+from skillberth.logs import timestamp
+from skillberth.naming import CLIENT_LABEL
 from skillberth_cli.workloads import pods_of
 
 _COMPONENTS = ("operator", "gateway")
@@ -27,23 +29,36 @@ class Found:
 async def read(kube: Kube, session_name: str | None, since: float | None) -> Found:
     """The operator repeats a keeper's events, so its log serves once the Pod is gone."""
     start = None if since is None else datetime.now(UTC) - timedelta(seconds=since)
-    containers = [
-        (pod, pod["spec"]["containers"][0]["name"])
-        for component in _COMPONENTS
-        for pod in await pods_of(kube, component)
-    ]
+    containers = [(pod, component) for component in _COMPONENTS for pod in await pods_of(kube, component)]
     session = await kube.api(kinds.SESSION).get(session_name) if session_name else None
-    if session:
-        # An earlier session may have had the same name.
-        created = datetime.fromisoformat(session["metadata"]["creationTimestamp"]) - _CLOCK_SKEW
-        start = max(start or created, created)
-        pod_name = session.get("status", {}).get("podName")
-        if pod_name and (pod := await kube.api(kinds.POD).get(pod_name)):
-            containers.append((pod, "keeper"))
+    pod_name = session.get("status", {}).get("podName") if session else None
+    if pod_name and (pod := await kube.api(kinds.POD).get(pod_name)):
+        containers.append((pod, "keeper"))
     gaps: list[str] = []
     logs = await asyncio.gather(*(_log(kube, pod, container, start, gaps) for pod, container in containers))
-    events = [event for event in merged(logs) if session_name in (None, event.session)]
-    return Found(events, gaps)
+    events = merged(logs)
+    return Found(events if session_name is None else of_session(events, session_name, session), gaps)
+
+
+def of_session(events: list[AuditEvent], name: str, session: Obj | None) -> list[AuditEvent]:
+    """Includes what the gateway did in the session's thread before a run had acquired the sandbox."""
+    start = ""
+    threads = {_thread(event) for event in events if event.session == name and "thread" in event.details}
+    if session:  # an earlier session may have had the same name
+        created = datetime.fromisoformat(session["metadata"]["creationTimestamp"]) - _CLOCK_SKEW
+        start = timestamp(created.timestamp())
+        if session["metadata"].get("labels", {}).get(CLIENT_LABEL) == "gateway":
+            threads.add((session["spec"]["user"], str(session["spec"].get("thread"))))
+    return [
+        event
+        for event in events
+        if (event.session == name and event.time >= start)
+        or (not event.session and _thread(event) in threads)
+    ]
+
+
+def _thread(event: AuditEvent) -> tuple[str | None, str]:
+    return event.user, str(event.details.get("thread"))
 
 
 def merged(logs: Iterable[str]) -> list[AuditEvent]:
