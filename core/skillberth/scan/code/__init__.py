@@ -24,19 +24,18 @@ _READERS: dict[Language, Reader] = {
     Language.OTHER: read_other,
 }
 _FAMILIES = {Language.PYTHON: "python", Language.SHELL: "shell", Language.OTHER: "shell"}
-_MAX_TOKENS = 400_000
+# A syntax tree takes memory by the token. Each of these comes to about 300 MB at worst.
+_MAX_TOKENS = {"python": 300_000, "shell": 300_000, "javascript": 750_000}
 _IN_WORDS = (string.ascii_letters + string.digits + "_").encode() + bytes(range(128, 256))
+_SHAPES = bytes(ord("a" if byte in _IN_WORDS else " " if byte in b" \t" else ".") for byte in range(256))
 _START_COST = 50
 
 
 def analyse(code: str, language: Language, budget: Budget) -> list[Hit]:
     effects = Effects(budget, _FAMILIES.get(language, "javascript"), _READERS)
     try:
-        # A syntax tree takes memory by the token, and what is not part of a word may start one.
-        if (
-            len(code) > _MAX_TOKENS
-            and len(code.encode(errors="replace").translate(None, _IN_WORDS)) > _MAX_TOKENS
-        ):
+        limit = _MAX_TOKENS[effects.family]
+        if len(code) > limit and _count_tokens(code) > limit:
             raise OverBudgetError
         budget.spend(_START_COST + len(code))
         _READERS[language](effects, code, language)
@@ -45,3 +44,8 @@ def analyse(code: str, language: Language, budget: Budget) -> list[Hit]:
         # Running out of budget or of stack is expected. Nor may any other failure pass for a clean result.
         effects.warn(rules.INCOMPLETE)
     return effects.conclude()
+
+
+def _count_tokens(code: str) -> int:
+    shape = code.encode(errors="replace").translate(_SHAPES)
+    return shape.count(b".") + shape.count(b".a") + shape.count(b" a")

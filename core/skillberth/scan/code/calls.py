@@ -16,6 +16,7 @@ _LOGIN_OPTIONS = ("headers", "auth")
 _LOCAL_OPTIONS = ("cert", "verify", "context", "ssl", "key", "ca", "agent", "httpsAgent", "env")
 _STREAM_OPTIONS = ("stdin", "stdout", "stderr", "stdio")
 _USED_AS_CALLBACKS = library.EVALUATES | library.DECODES | library.RUNS_SHELL
+_VERSIONED = re.compile(r"\w@v?\d")
 _MODULE_ALIASES = {"fs-extra": "fs", "graceful-fs": "fs", "posix": "os"}
 _PASSES_THROUGH_CALLS = flow.EVERYTHING & ~(flow.CONNECTION | flow.INTERPRETER)
 
@@ -147,7 +148,9 @@ class Calls:
     def load_module(self, call: Call) -> Value:
         specifier = call.first
         if specifier.text.startswith(("http://", "https://")):
-            self.effects.harm(Harm.DOWNLOADED_EXEC)
+            # A URL with a version is how Deno and browsers name a package.
+            is_package = _VERSIONED.search(specifier.text) is not None
+            self.effects.harm(Harm.DOWNLOADED_EXEC, "HIGH" if is_package else "CRITICAL")
         if specifier.text.startswith("data:"):
             self.effects.execute(self.effects.with_holes(specifier.text.partition(",")[2]))
             if ";base64," in specifier.text:

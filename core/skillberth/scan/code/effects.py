@@ -66,8 +66,8 @@ class Effects(Flow):
     def warn(self, rule: Rule, severity: Severity | None = None) -> None:
         self.hits.append(Hit(rule, self.line, severity or rule.severity))
 
-    def harm(self, harm: Harm) -> None:
-        self.hits.append(Hit(harm.rule(self.family), self.line, "CRITICAL", harm))
+    def harm(self, harm: Harm, severity: Severity = "CRITICAL") -> None:
+        self.hits.append(Hit(harm.rule(self.family), self.line, severity, harm))
 
     def forbid(self, value: Value, origins: int, harm: Harm, guard: tuple[Value, int] | None = None) -> None:
         self._checks.append(_Check(value, ((origins, harm),), self.line, guard))
