@@ -57,6 +57,9 @@ lark:
   endpoints: {}  # {feishu | lark: {open, accounts, token}}
   skills: {}  # the pack's source, to pin it or to use a pre-staged archive
   policy: {}  # replaces fields of the default policy
+  env: {}  # for lark-cli
+  egress: []  # for profiles without the internet
+  releasesUrl: https://api.github.com/repos/larksuite/cli/releases/latest  # for status; "" asks nobody
 
 # The SandboxProfile `default`. Any field of its spec can be set.
 defaultProfile:

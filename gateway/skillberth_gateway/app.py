@@ -10,8 +10,19 @@ from skillberth.client import ProvisionerError
 from skillberth.errors import SkillberthError
 from skillberth.kube import ApiError
 from skillberth_gateway.errors import RequestError
+from skillberth_gateway.integrations.lark import ManagedLark
 from skillberth_gateway.middleware import BodyLimit, Observed
-from skillberth_gateway.routes import assistants, files, health, runs, skills, threads, users
+from skillberth_gateway.routes import (
+    assistants,
+    files,
+    health,
+    integrations,
+    lark,
+    runs,
+    skills,
+    threads,
+    users,
+)
 from skillberth_gateway.routes.uploads import UploadSlots
 from skillberth_gateway.services import Services
 
@@ -25,6 +36,7 @@ def create_app(services: Services) -> FastAPI:
     # The pages at /docs and /redoc would load scripts from a CDN.
     app = FastAPI(title="Skillberth gateway", version=version("skillberth"), docs_url=None, redoc_url=None)
     app.state.services = services
+    app.state.lark = ManagedLark(services)
     app.state.upload_slots = UploadSlots(services.settings.limits.concurrent_uploads)
     app.add_middleware(BodyLimit, most_bytes=services.settings.limits.body_bytes)
     app.add_middleware(Observed)
@@ -32,7 +44,7 @@ def create_app(services: Services) -> FastAPI:
     app.exception_handler(RequestValidationError)(_invalid)
 
     app.include_router(health.router)
-    for module in (users, assistants, threads, runs, files, skills):
+    for module in (users, assistants, threads, runs, files, skills, lark, integrations):
         app.include_router(module.router, prefix="/api")
     return app
 

@@ -19,6 +19,7 @@ from skillberth.kube import Kube
 from skillberth_operator.certificates import Certificates
 from skillberth_operator.context import Context
 from skillberth_operator.integrations.controller import IntegrationController
+from skillberth_operator.integrations.lark_refresh import LarkRefresher
 from skillberth_operator.leader import Leadership
 from skillberth_operator.sessions.controllers import SandboxControllers
 from skillberth_operator.settings import Environment
@@ -40,6 +41,7 @@ class _Process:
         self._tasks: list[asyncio.Task[None]] = []
         self._ending = asyncio.Event()
         self._failed = False
+        self._lark: LarkRefresher | None = None
 
     async def live(self) -> int:
         self._end_on_signals()
@@ -51,6 +53,8 @@ class _Process:
         for task in self._tasks:
             task.cancel()
         if not self._failed:
+            if self._lark:
+                await self._lark.finish()
             await leadership.release()
         return int(self._failed)
 
@@ -64,7 +68,8 @@ class _Process:
         certificates = Certificates(kube, self._environment.ca_dir)
         # Sandboxes subscribe first, so a revocation is queued before any other work on the same change.
         sandboxes = SandboxControllers(context, certificates, tls.Identity(self._environment.tls_dir))
-        controllers = (sandboxes, SkillControllers(context), IntegrationController(context))
+        self._lark = LarkRefresher(context)
+        controllers = (sandboxes, SkillControllers(context), IntegrationController(context), self._lark)
         for part in (watcher, reporter, certificates, *controllers):
             self._start(part.run())
         await watcher.kopf_started.wait()

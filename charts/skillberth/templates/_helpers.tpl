@@ -43,6 +43,7 @@ labels:
 {{- $_ := set $config.images $name (include "skillberth.image" (list $ $name)) -}}
 {{- end -}}
 {{- $_ := set $config "proxyVariables" (include "skillberth.proxyVariables" . | fromJson) -}}
+{{- $_ := set $config.lark "pack" (include "skillberth.larkPack" . | fromYaml) -}}
 {{- $_ := set $config "version" .Chart.AppVersion -}}
 {{- toPrettyJson $config -}}
 {{- end }}

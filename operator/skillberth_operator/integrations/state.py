@@ -8,6 +8,7 @@ from skillberth.naming import credential_secret_name
 from skillberth.protocol import Credentials, IntegrationState
 from skillberth.resources.integration import CredentialsSpec, IntegrationSpec
 from skillberth_operator.context import Cache
+from skillberth_operator.integrations import lark
 from skillberth_operator.integrations.credentials import UnusableSecretError, from_secret
 
 
@@ -28,7 +29,7 @@ def integration_state(integration: Obj, user: str, cache: Cache, values: dict[st
     elif spec.credentials is None:
         grant = Grant()
     elif spec.credentials.provider == "lark":
-        grant = _lark_grant(name, user, cache, values)
+        grant = Grant(*lark.access(user, cache, values))
     elif spec.credentials.per_user:
         grant = _personal_grant(name, spec.credentials, user, cache, values)
     else:
@@ -72,10 +73,6 @@ def _personal_grant(
         return Grant(from_secret(spec, secret))
     except UnusableSecretError as error:
         return Grant(refusal=f"This user's credential for {name} {error}. {fix}")
-
-
-def _lark_grant(name: str, user: str, cache: Cache, values: dict[str, Any]) -> Grant:
-    return Grant(refusal=f"Lark is not connected. The user can connect it in {_console(values)}.")
 
 
 def _console(values: dict[str, Any]) -> str:

@@ -1,0 +1,41 @@
+"""The Helm value `lark`."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from skillberth.resources.base import Model
+
+Brand = Literal["feishu", "lark"]
+
+NAME = "lark-cli"  # of the Integration, the pack and its provider
+
+_DOMAINS: dict[Brand, str] = {"feishu": "feishu.cn", "lark": "larksuite.com"}
+
+
+class Endpoints(Model):
+    open: str = ""
+    accounts: str = ""
+    token: str = ""
+
+
+class OrganisationApp(Model):
+    secret_name: str = ""
+    bot_identity: bool = False
+
+
+class LarkSettings(Model):
+    brand: Brand = "feishu"
+    app: OrganisationApp = Field(default_factory=OrganisationApp)
+    endpoints: dict[Brand, Endpoints] = Field(default_factory=dict)
+    releases_url: str = ""
+    pack: dict[str, Any] = Field(default_factory=dict)  # the SkillPack's spec, worked out by the chart
+
+    def urls(self, brand: Brand) -> Endpoints:
+        given = self.endpoints.get(brand, Endpoints())
+        open_url = given.open.rstrip("/") or f"https://open.{_DOMAINS[brand]}"
+        return Endpoints(
+            open=open_url,
+            accounts=given.accounts.rstrip("/") or f"https://accounts.{_DOMAINS[brand]}",
+            token=given.token or f"{open_url}/open-apis/authen/v2/oauth/token",
+        )

@@ -1,0 +1,1 @@
+"""Users' own credentials for Integrations, and Lark as a managed one."""

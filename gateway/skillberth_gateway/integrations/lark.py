@@ -1,0 +1,105 @@
+"""Lark as a managed integration: its status, its skill pack, and each user's way to sign in."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import time
+from typing import Any
+
+import httpx
+
+from skillberth.kube import kinds
+from skillberth.lark.account import Account, App, UnreadableAccountError
+from skillberth.lark.api import LarkApi
+from skillberth.lark.settings import NAME, LarkSettings
+from skillberth.naming import REFRESH_ANNOTATION, users_namespace
+from skillberth.resources.base import condition
+from skillberth_gateway.auth.caller import Caller
+from skillberth_gateway.errors import NotFoundError, StillWorkingError
+from skillberth_gateway.integrations import lark_scopes, lark_status
+from skillberth_gateway.integrations.lark_sign_in import SignIn
+from skillberth_gateway.services import Services
+
+_INSTALL_SECONDS = 120
+_RELEASE_KEPT_SECONDS = 3600
+_RELEASE_WAIT_SECONDS = 1
+
+
+class ManagedLark:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self.settings = LarkSettings.model_validate(services.values.get("lark", {}))
+        self._http = httpx.AsyncClient()
+        self._api = LarkApi(self._http, self.settings)
+        app_id, secret = (
+            os.environ.get(f"SKILLBERTH_LARK_APP_{part}", "").strip() for part in ("ID", "SECRET")
+        )
+        self._organisation_app = App(id=app_id, secret=secret, brand=self.settings.brand) if app_id else None
+        self._latest: str | None = None
+        self._looking: asyncio.Task[None] | None = None
+        self._looked_at = 0.0
+
+    def sign_in(self, user: str) -> SignIn:
+        kube = self._services.kube
+        return SignIn(
+            kube.api(kinds.SECRET, users_namespace(kube.namespace)), self._api, user, self._organisation_app
+        )
+
+    async def status(self, caller: Caller, *, verified: bool = False) -> dict[str, Any]:
+        library, sign_in = self._services.library, self.sign_in(caller.user)
+        try:
+            account = await sign_in.account()
+            personal = lark_status.of_account(account, sign_in.app(account), verified=verified)
+        except UnreadableAccountError as error:
+            personal = lark_status.of_account(Account(), None, verified=False)
+            personal["auth"] |= {"status": "error", "message": str(error)}
+        viewer = library.viewer(caller.user)
+        skills = lark_status.of_skills(
+            library.packs.store.get(NAME), library.catalog, viewer, admin=caller.admin
+        )
+        integration = await self._services.kube.api(kinds.INTEGRATION).get(NAME)
+        return {
+            **skills,
+            **lark_status.of_runtime(integration, skills["version"], admin=caller.admin),
+            **personal,
+            "app_source": "organisation" if self._organisation_app else "user",
+            "default_brand": self.settings.brand,
+            "domains": list(lark_scopes.DOMAINS),
+            "latest_available_version": await self._latest_release() if integration else None,
+        }
+
+    async def install(self) -> None:
+        """Makes the pack if it is missing, and has the operator resolve the newest release again."""
+        library, token = self._services.library, secrets.token_hex(8)
+        packs, marked = library.packs, {"name": NAME, "annotations": {REFRESH_ANNOTATION: token}}
+        if await packs.api.get(NAME):
+            packs.store.put(await packs.api.patch(NAME, {"metadata": marked}))
+        else:
+            packs.store.put(await packs.api.create({"metadata": marked, "spec": self.settings.pack}))
+
+        def is_read() -> bool:
+            pack = packs.store.get(NAME)
+            wanted = pack["metadata"].get("annotations", {}).get(REFRESH_ANNOTATION) if pack else None
+            return not pack or pack.get("status", {}).get("observedRefresh") == wanted
+
+        if not await library.until(is_read, _INSTALL_SECONDS):
+            raise StillWorkingError(f"the skills are still being installed; see the SkillPack {NAME}")
+        await library.skills.refresh()
+        await library.announce(None, library.skills)
+        ready = condition(packs.store.get(NAME) or {}) or {"message": "the pack was deleted"}
+        if ready.get("status") != "True":
+            raise NotFoundError(f"Lark's skills were not installed: {ready['message']}")
+
+    async def _latest_release(self) -> str | None:
+        """Asked once an hour, and never worth making the caller wait."""
+        outdated = not self._looking or time.monotonic() - self._looked_at > _RELEASE_KEPT_SECONDS
+        if outdated and self.settings.releases_url:
+            self._looking, self._looked_at = asyncio.create_task(self._look()), time.monotonic()
+            await asyncio.wait([self._looking], timeout=_RELEASE_WAIT_SECONDS)
+        return self._latest
+
+    async def _look(self) -> None:
+        with contextlib.suppress(httpx.HTTPError, ValueError, KeyError, TypeError):
+            reply = await self._http.get(self.settings.releases_url, timeout=10, follow_redirects=True)
+            self._latest = lark_status.version_in(reply.json()["tag_name"])

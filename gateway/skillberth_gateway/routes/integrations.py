@@ -1,0 +1,88 @@
+"""The Integrations of the install, and the caller's own credentials for them. No route returns one."""
+
+import base64
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path
+from pydantic import BaseModel, Field
+
+from skillberth import audit, naming
+from skillberth.kube import Api, Obj, kinds
+from skillberth.resources.base import condition, is_ready
+from skillberth.resources.integration import IntegrationSpec
+from skillberth_gateway.errors import NotFoundError, RequestError, TooLargeError
+from skillberth_gateway.routes.dependencies import Gateway, User
+from skillberth_gateway.services import Services
+
+_LARGEST_CREDENTIAL = 64 * 1024
+
+router = APIRouter(prefix="/integrations", tags=["integrations"])
+
+Name = Annotated[str, Path(pattern=r"^[a-z0-9][-a-z0-9]{0,62}$")]
+
+
+class Credential(BaseModel):
+    values: dict[str, str] = Field(repr=False, description="One value for each of the Integration's `keys`.")
+
+
+@router.get("")
+async def list_integrations(caller: User, services: Gateway) -> dict[str, Any]:
+    """`connected` is null where the caller has nothing to set here."""
+    own = f"{naming.USER_LABEL}={naming.user_key(caller.user)}"
+    held = {
+        secret["metadata"]["name"] for secret in await _secrets(services).list(labels=own, metadata_only=True)
+    }
+    found = await services.kube.api(kinds.INTEGRATION).list()
+    return {"integrations": [_described(integration, caller.user, held) for integration in found]}
+
+
+@router.put("/{name}/credential", status_code=204)
+async def set_credential(name: Name, body: Credential, caller: User, services: Gateway) -> None:
+    """It reaches the caller's running sandboxes at once."""
+    integration = await services.kube.api(kinds.INTEGRATION).get(name)
+    credentials = IntegrationSpec.model_validate(integration["spec"]).credentials if integration else None
+    if not credentials or not credentials.per_user:
+        raise NotFoundError(f"no Integration named {name} takes a credential from each user")
+    if sorted(body.values) != credentials.keys or not all(value.strip() for value in body.values.values()):
+        raise RequestError(f"give a value for exactly these: {', '.join(credentials.keys)}")
+    # A pasted token often brings a space along. A file is kept as it is.
+    texts = {
+        key: text if key in credentials.files.values() else text.strip() for key, text in body.values.items()
+    }
+    if any("\0" in text for text in texts.values()):
+        raise RequestError("a value holds a NUL character; give it as text")
+    data = {key: text.encode("utf-8", "replace") for key, text in texts.items()}
+    if sum(map(len, data.values())) > _LARGEST_CREDENTIAL:
+        raise TooLargeError(f"a credential can have {_LARGEST_CREDENTIAL // 1024} KiB at most")
+    metadata = naming.credential_metadata(naming.credential_secret_name(name, caller.user), name, caller.user)
+    encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
+    await _secrets(services).apply({"metadata": metadata, "data": encoded})
+    audit.emit(audit.Action.CREDENTIAL_CHANGED, user=caller.user, integration=name, change="set")
+
+
+@router.delete("/{name}/credential", status_code=204)
+async def delete_credential(name: Name, caller: User, services: Gateway) -> None:
+    """It works after the Integration is gone, too."""
+    if await _secrets(services).delete(naming.credential_secret_name(name, caller.user)):
+        audit.emit(audit.Action.CREDENTIAL_CHANGED, user=caller.user, integration=name, change="removed")
+
+
+def _secrets(services: Services) -> Api:
+    return services.kube.api(kinds.SECRET, naming.users_namespace(services.kube.namespace))
+
+
+def _described(integration: Obj, user: str, held: set[str]) -> dict[str, Any]:
+    name, spec = integration["metadata"]["name"], IntegrationSpec.model_validate(integration["spec"])
+    personal = spec.credentials if spec.credentials and spec.credentials.per_user else None
+    return {
+        "name": name,
+        "command": spec.command,
+        "mode": spec.mode,
+        "provider": spec.credentials.provider if spec.credentials else None,
+        "ready": is_ready(integration),
+        "reason": (condition(integration) or {}).get("reason"),
+        "allow": spec.policy.allow,
+        "keys": personal.keys if personal else [],
+        "file_keys": sorted(set(personal.files.values())) if personal else [],
+        "connected": naming.credential_secret_name(name, user) in held if personal else None,
+    }

@@ -1,0 +1,120 @@
+"""Renews Lark tokens. A refresh token works once, so only the leader spends it, one call at a time.
+
+Sandboxes get tokens from the stored Secret alone, so a rotated refresh token is always stored before its
+access token is used.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+import httpx
+from prometheus_client import Counter
+
+from skillberth import audit
+from skillberth.kube import Obj, kinds
+from skillberth.lark import account as accounts
+from skillberth.lark.account import Account, App, Grant, Tokens, UnreadableAccountError
+from skillberth.lark.api import LarkApi, LarkRefusedError
+from skillberth.lark.settings import NAME, LarkSettings
+from skillberth.naming import USER_ANNOTATION, users_namespace
+from skillberth_operator.context import Context
+from skillberth_operator.integrations import lark
+from skillberth_operator.workqueue import WorkQueue
+
+_refreshes = Counter("skillberth_lark_refreshes_total", "Refreshes of users' Lark tokens.", ["result"])
+
+
+class LarkRefresher:
+    def __init__(self, context: Context) -> None:
+        self._cache = context.cache
+        self._settings = LarkSettings.model_validate(context.values.get("lark", {}))
+        self._secrets = context.kube.api(kinds.SECRET, users_namespace(context.kube.namespace))
+        self._api = LarkApi(httpx.AsyncClient(), self._settings)
+        self._queue = WorkQueue("lark", self._reconcile, workers=4, longest_backoff=60)
+        # Changes that Lark has made and the API server has not taken yet. They are retried, never redone.
+        self._unstored: dict[str, Callable[[Account], Account]] = {}
+        self._rotating: set[asyncio.Task[None]] = set()
+        self._cache.user_secrets.subscribe(self._on_account)
+        self._cache.secrets.subscribe(self._on_secret)
+
+    async def run(self) -> None:
+        await self._queue.run()
+
+    async def finish(self) -> None:
+        """Lets rotations that are under way store their result, so that an upgrade signs nobody out."""
+        await asyncio.gather(*self._rotating, return_exceptions=True)
+
+    def _on_account(self, old: Obj | None, new: Obj | None) -> None:
+        if (secret := new or old) and accounts.is_account(secret["metadata"]["name"]):
+            self._queue.add(secret["metadata"]["name"])
+
+    def _on_secret(self, _: Obj | None, new: Obj | None) -> None:
+        if new and new["metadata"]["name"] == self._settings.app.secret_name:
+            for account in self._cache.user_secrets.values():
+                self._on_account(None, account)
+
+    async def _reconcile(self, name: str) -> float | None:
+        await self._store(name)
+        secret = self._cache.user_secrets.get(name)
+        try:
+            account = accounts.from_secret(secret)
+        except UnreadableAccountError:
+            return None
+        app = lark.app_of(account, self._settings, self._cache)
+        grant = account.grant_for(app)
+        if not (secret and app and grant and grant.tokens):
+            return None
+        tokens, now = grant.tokens, time.time()
+        user_due = tokens.access.renew_at if tokens.refresh else tokens.access.expires_at
+        bot_due = (grant.bot.renew_at if grant.bot else 0) if lark.has_bot(self._settings) else user_due
+        if now >= user_due:
+            rotation = asyncio.create_task(self._rotate(secret, app, grant, tokens))
+            self._rotating.add(rotation)
+            rotation.add_done_callback(self._rotating.discard)
+            await asyncio.shield(rotation)
+        elif now >= bot_due:
+            self._unstored[name] = _changing(grant, bot=await self._api.bot_token(app))
+            await self._store(name)
+        else:
+            return min(user_due, bot_due) - now
+        return 1
+
+    async def _rotate(self, secret: Obj, app: App, grant: Grant, tokens: Tokens) -> None:
+        name, renewed = secret["metadata"]["name"], None
+        # Read from the API server first: if that is away, the result could not be stored either.
+        if (stored := await self._secrets.get(name)) is None or accounts.from_secret(stored).grant != grant:
+            return
+        try:
+            if tokens.refresh:
+                renewed = await self._api.refresh(app, tokens.refresh.value)
+        except LarkRefusedError as error:
+            if not error.ends_the_grant:
+                _refreshes.labels("refused").inc()
+                raise
+        _refreshes.labels("renewed" if renewed else "dead").inc()
+        if renewed:
+            kept = {"refresh": renewed.refresh or tokens.refresh, "scope": renewed.scope or tokens.scope}
+            self._unstored[name] = _changing(grant, tokens=renewed.model_copy(update=kept))
+        else:
+            self._unstored[name] = _changing(grant, tokens=None, bot=None)
+            user = secret["metadata"].get("annotations", {}).get(USER_ANNOTATION)
+            audit.emit(audit.Action.CREDENTIAL_CHANGED, user=user, integration=NAME, change="expired")
+        await self._store(name)
+
+    async def _store(self, name: str) -> None:
+        if change := self._unstored.get(name):
+            if stored := await accounts.update(self._secrets, name, change):
+                self._cache.user_secrets.put(stored)
+            del self._unstored[name]
+
+
+def _changing(grant: Grant, **changes: object) -> Callable[[Account], Account]:
+    """Changes that grant only: the user may have disconnected or signed in anew meanwhile."""
+
+    def change(account: Account) -> Account:
+        if not account.grant or account.grant.generation != grant.generation:
+            return account
+        return account.but(grant=account.grant.model_copy(update=changes))
+
+    return change

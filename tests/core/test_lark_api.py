@@ -1,0 +1,105 @@
+import base64
+
+import httpx
+import pytest
+
+from skillberth.lark import account as accounts
+from skillberth.lark.account import App, UnreadableAccountError
+from skillberth.lark.api import LarkApi, LarkRefusedError, LarkUnavailableError
+from skillberth.lark.settings import LarkSettings
+from tests.support.lark_server import LarkServer
+
+
+@pytest.fixture
+def server():
+    with LarkServer() as server:
+        yield server
+
+
+@pytest.fixture
+async def api(server):
+    async with httpx.AsyncClient(verify=False) as http:  # plain HTTP, and no CA file to load
+        yield LarkApi(http, LarkSettings.model_validate({"endpoints": server.endpoints}))
+
+
+@pytest.fixture
+def app(server):
+    app_id, secret = server.new_app()
+    return App(id=app_id, secret=secret, brand="feishu")
+
+
+async def signed_in(server, api, app):
+    flow = await api.begin_sign_in(app, {"im:message"})
+    server.confirm(flow.user_code)
+    return await api.poll_sign_in(app, flow.device_code)
+
+
+def test_each_brand_has_its_own_hosts_and_any_endpoint_can_be_replaced():
+    settings = LarkSettings.model_validate({"endpoints": {"lark": {"open": "https://lark.example/"}}})
+    assert settings.urls("feishu").accounts == "https://accounts.feishu.cn"
+    assert settings.urls("lark").accounts == "https://accounts.larksuite.com"
+    assert settings.urls("lark").token == "https://lark.example/open-apis/authen/v2/oauth/token"
+
+
+@pytest.mark.parametrize("brand", ["feishu", "lark"])
+async def test_a_registered_app_has_the_brand_of_the_users_tenant(server, api, brand):
+    flow = await api.begin_registration("feishu")
+    server.confirm(flow.user_code, brand=brand)
+    app = await api.poll_registration(flow.device_code, "feishu")
+    assert server.apps[app.id] == (app.secret, brand)
+    assert app.brand == brand
+
+
+async def test_a_sign_in_asks_for_a_refresh_token_which_then_works_once(server, api, app):
+    tokens = await signed_in(server, api, app)
+    assert tokens.scope == "im:message offline_access"
+    renewed = await api.refresh(app, tokens.refresh.value)
+    assert await api.user("feishu", renewed.access.value) == ("ou_Alice", "Alice")
+    with pytest.raises(LarkRefusedError) as refused:
+        await api.refresh(app, tokens.refresh.value)
+    assert refused.value.ends_the_grant
+
+
+@pytest.mark.parametrize(
+    "fault", [(503, {}), (429, {}), (200, {"code": 20050}), (200, "<html>"), (200, {"code": 0})]
+)
+async def test_a_fault_of_the_server_is_worth_another_try(server, api, app, fault):
+    server.faults.append(fault)
+    with pytest.raises(LarkUnavailableError):
+        await api.refresh(app, "any")
+
+
+async def test_a_wrong_app_secret_signs_nobody_out_and_is_not_repeated(server, api, app):
+    tokens, wrong = (
+        await signed_in(server, api, app),
+        App(id=app.id, secret="mistyped-secret", brand="feishu"),
+    )
+    with pytest.raises(LarkRefusedError) as refused:
+        await api.refresh(wrong, tokens.refresh.value)
+    assert not refused.value.ends_the_grant
+    with pytest.raises(LarkRefusedError, match="app secret invalid") as refused:
+        await api.bot_token(wrong)
+    assert "mistyped-secret" not in f"{refused.value} {wrong!r}"
+
+
+def stored(text):
+    return {"data": {"account.json": base64.b64encode(text.encode()).decode()}}
+
+
+def test_an_account_of_format_1_opens():
+    token = '{"value": "t", "issuedAt": 0, "expiresAt": 100}'
+    tokens = f'{{"access": {token}, "refresh": {token}, "scope": "s"}}'
+    grant = f'{{"generation": "g", "appId": "a", "tokens": {tokens}}}'
+    app = '{"id": "a", "secret": "s", "brand": "lark"}'
+    account = accounts.from_secret(
+        stored(f'{{"version": 1, "generation": "g", "app": {app}, "grant": {grant}}}')
+    )
+    assert account.grant_for(account.app).tokens.access.renew_at == 50
+    assert account.grant_for(App(id="other", secret="s", brand="lark")) is None
+
+
+@pytest.mark.parametrize("text", ['{"version": 2}', "{", '{"app": {"secret": "kept-quiet"}}'])
+def test_an_account_that_cannot_be_read_is_refused_without_being_quoted(text):
+    with pytest.raises(UnreadableAccountError) as refused:
+        accounts.from_secret(stored(text))
+    assert "kept-quiet" not in str(refused.value)
