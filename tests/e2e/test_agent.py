@@ -90,7 +90,7 @@ def test_a_slash_skill_runs_its_script_with_a_secret_and_calls_a_brokered_cli(re
     chat = model.script(
         "for Brest",
         call("bash", command=f"{FOLDER}/scripts/tide.sh; hostname"),
-        call("bash", command="gh api user --jq .login"),
+        call("bash", command="gh api user | jq -r .login"),
         say("High water is at noon."),
     )
     thread = user.thread()

@@ -217,5 +217,6 @@ class World:
             {"messages": [("user", f"{text} {key}")]},
             {"configurable": {"thread_id": thread}, **config},
             context=context,
+            durability="sync",  # as in the gateway
         )
         return Turn(state, script.requests, context)

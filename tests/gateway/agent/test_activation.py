@@ -163,3 +163,16 @@ async def test_a_subagent_starts_with_metadata_only_and_is_bound_by_what_it_read
     assert "task" not in first.tools
     assert "active skill strict" in last.tool_results[-1]
     assert (turn.outputs, turn.active) == (["Nine."], [])
+
+
+async def test_a_subagents_words_stay_out_of_the_stream_and_the_checkpoints(world):
+    world.model.script("quiet errand", call("bash", command="echo aside"), say("Nine."))
+    world.model.script("delegate it", call("task", prompt="quiet errand"), say("Done."))
+    events = world.runtime.graph().astream(
+        {"messages": [("user", "delegate it")]},
+        {"configurable": {"thread_id": "t1"}},
+        context=RunContext(user="alice", thread="t1"),
+        stream_mode="messages",
+    )
+    assert [message.text async for message, _ in events if message.text] == ["Nine.", "Done."]
+    assert "aside" not in repr(list(world.checkpointer.list(None)))

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.graph.state import CompiledStateGraph
 from pydantic import Field
@@ -12,6 +13,10 @@ from skillberth_gateway.agent.run import Run
 from skillberth_gateway.agent.tools.base import Result, Tool, ToolError, tool
 
 SUBAGENTS_PER_RUN = 20
+
+# A subagent has no checkpointer, and LangGraph fails on such a graph if it inherits durability "sync".
+# The public argument would warn at every call.
+_CONFIG: RunnableConfig = {"tags": [TAG_NOSTREAM], "configurable": {"__pregel_durability": "exit"}}
 
 
 def task_tool(subagent: CompiledStateGraph[Any, RunContext, Any, Any]) -> Tool:
@@ -26,9 +31,7 @@ def task_tool(subagent: CompiledStateGraph[Any, RunContext, Any, Any]) -> Tool:
         run.subagents += 1
         context = run.context.for_subagent(skills)
         async with run.subagent_slots:
-            state = await subagent.ainvoke(
-                {"messages": [HumanMessage(prompt)]}, {"tags": [TAG_NOSTREAM]}, context=context
-            )
+            state = await subagent.ainvoke({"messages": [HumanMessage(prompt)]}, _CONFIG, context=context)
         update = {"artifacts": state["artifacts"]} if state.get("artifacts") else {}
         if context.failure:
             return Result(
