@@ -1,0 +1,108 @@
+"""Gateway replicas on PostgreSQL. They run here, beside the release, against its cluster."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+from skillberth.bundle import File
+from skillberth.kube import Kube
+from skillberth_gateway.skills.custom import UserSkills
+from skillberth_gateway.skills.library import ClusterLibrary
+from skillberth_gateway.skills.switches import switch_for_everyone, switch_for_user
+from skillberth_gateway.storage.postgres import open_postgres
+from skillberth_gateway.storage.writes import RecentWrites
+from tests.e2e.harness.release import skill_md, unique
+from tests.e2e.harness.waiting import wait_for
+from tests.support.chats import said
+from tests.support.gateway_users import Users, ok
+from tests.support.postgres_server import PostgresServer
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with PostgresServer() as server:
+        yield server
+
+
+async def test_a_write_is_seen_by_a_replica_whose_watch_has_brought_nothing(release, postgres):
+    shared = unique("shared")
+    release.skill(shared)
+    with Users(release) as users:
+        user = users.new().id
+        async with (
+            await Kube.connect(release.namespace) as kube,
+            open_postgres(postgres.new_database()) as database,
+            ClusterLibrary(kube, RecentWrites(database)).watching() as writer,
+        ):
+            skills, reader = UserSkills(writer, {}), ClusterLibrary(kube, RecentWrites(database))
+            await reader.skills.refresh()
+
+            await skills.write(
+                user, "tides", [File("SKILL.md", skill_md("tides").encode())], action="a", thread="t"
+            )
+            await switch_for_user(writer, user, "tides", enabled=False)
+            await switch_for_everyone(writer, shared, enabled=False)
+            assert reader.catalog.winner("tides", user) is None
+            await reader.catch_up(user)
+            assert reader.catalog.winner("tides", user) == writer.catalog.winner("tides", user) is not None
+            assert reader.switched_off(user) == {"tides"}
+            assert not reader.catalog.winner(shared, user).enabled
+
+            await skills.delete(user, "tides")
+            await reader.catch_up(user)
+            assert (reader.catalog.winner("tides", user), reader.switched_off(user)) == (None, frozenset())
+
+
+def test_a_gateway_without_a_model_starts_on_postgres_explains_itself_and_stops_cleanly(
+    release, postgres, tmp_path
+):
+    shared = release.skill(unique("shared"))["status"]["skillName"]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "gateway-admin").write_text("local-admin-key\n")
+    settings = {
+        "CONFIG": tmp_path / "config.json",
+        "KEYS_DIR": tmp_path,
+        "NAMESPACE": release.namespace,
+        "DATABASE_URL": postgres.new_database(),
+        "PROVISIONER_URL": release.url("provisioner"),
+        "LISTEN_HOST": "127.0.0.1",
+        "LISTEN_PORT": port,
+    }
+    env = {**os.environ, **{f"SKILLBERTH_{name}": str(value) for name, value in settings.items()}}
+    http = httpx.Client(
+        base_url=f"http://127.0.0.1:{port}",
+        headers={"X-API-Key": "local-admin-key"},
+        timeout=60,
+        trust_env=False,
+    )
+
+    def ready():
+        try:
+            return http.get("/ready").is_success
+        except httpx.TransportError:
+            return False
+
+    command = [sys.executable, "-m", "skillberth_gateway"]
+    with (
+        subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process,
+        http,
+    ):
+        try:
+            wait_for(ready, 90, interval=0.2)
+            assert ok(http.get(f"/api/skills/{shared}"))["enabled"]
+            answer = ok(http.post("/api/runs/wait", json={"input": said("hello"), "on_completion": "keep"}))
+            assert "model.name" in answer["__error__"]["message"]
+        finally:
+            process.terminate()
+        lines = [json.loads(line) for line in process.communicate(timeout=60)[0].splitlines()]
+
+    assert process.returncode == 0
+    assert "no model is configured" in lines[0]["message"]
+    assert "error" not in {line["level"] for line in lines}
