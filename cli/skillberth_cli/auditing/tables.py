@@ -67,39 +67,32 @@ def _risks(risks: list[shape.Risk]) -> Iterator[str]:
 def _sessions(sessions: list[shape.Session], query: Query) -> Iterator[str]:
     yield from ("", _title(f"Sessions ({len(sessions)})" if sessions else "Sessions: none"))
     rows = [
-        (
-            session["name"],
-            session["user"],
-            session["phase"],
-            session["profile"],
-            _skill_summary(session, query),
-            ",".join(f"{held['name']}({held['mode']})" for held in session["integrations"]),
-            ",".join(session["secrets"]),
-            session["image"],
-            session["runtimeClass"],
-            egress_text(session["egress"]),
-        )
+        {
+            "NAME": session["name"],
+            "USER": session["user"],
+            "PHASE": session["phase"] + ", DRIFT" * session["drift"],
+            "PROFILE": session["profile"],
+            **_grants(session, query),
+            "IMAGE": session["image"],
+            "RUNTIME": session["runtimeClass"],
+            "EGRESS": egress_text(session["egress"]),
+        }
         for session in sessions
     ]
-    header = (
-        "NAME",
-        "USER",
-        "PHASE",
-        "PROFILE",
-        "SKILLS",
-        "INTEGRATIONS",
-        "SECRETS",
-        "IMAGE",
-        "RUNTIME",
-        "EGRESS",
-    )
-    yield from _columns(header, rows, indent="  ")
+    if rows:
+        yield from _columns(list(rows[0]), [list(row.values()) for row in rows], indent="  ")
 
 
-def _skill_summary(session: shape.Session, query: Query) -> str:
-    if query.names_a_grant:
-        return ",".join(f"{held['name']}({held['state']})" for held in session["skills"])
-    return f"{len(session['skills'])}{' DRIFT' if session['drift'] else ''}"
+def _grants(session: shape.Session, query: Query) -> dict[str, object]:
+    integrations = [f"{held['name']}({held['mode']})" for held in session["integrations"]]
+    if query.names_a_grant:  # the session then lists only what matches
+        skills = [f"{held['name']}({held['state']})" for held in session["skills"]]
+        return {"MATCHES": ",".join(skills + integrations)}
+    return {
+        "SKILLS": len(session["skills"]),
+        "INTEGRATIONS": ",".join(integrations),
+        "SECRETS": ",".join(session["secrets"]),
+    }
 
 
 def _session(session: shape.Session) -> Iterator[str]:
