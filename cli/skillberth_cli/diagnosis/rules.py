@@ -93,7 +93,7 @@ def leader(lease: Obj | None, now: float) -> Result:
 
 
 def authority(pem: str, now: float) -> Result:
-    fix = "replace the release's CA Secret, and restart the operator and the provisioner"
+    fix = "replace the CA, as docs/operating.md describes"
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         context.load_verify_locations(cadata=pem)
