@@ -107,7 +107,7 @@ tolerations: []
 tls: {existingCaSecret: ""}  # tls.crt and tls.key of a CA that signs for nothing else
 keys: {existingSecret: ""}  # copied into skillberth-keys: provisioner, gateway-admin
 
-crds: {upgrade: true}  # a Job updates the CRDs before each upgrade; it needs a ClusterRole
+crds: {upgrade: true}  # a Job updates the CRDs before each install and upgrade; it needs a ClusterRole
 admissionPolicy: {enabled: true}  # enforces the RBAC verbs `waive` and `assign`
 networkPolicy:
   enabled: true

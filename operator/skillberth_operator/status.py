@@ -51,10 +51,13 @@ class Reporter:
         self._kube = kube
         self._events: asyncio.Queue[Obj] = asyncio.Queue(_EVENT_BACKLOG)
 
-    async def write_status(self, kind: Kind, store: Store, obj: Obj, status: dict[str, Any]) -> bool:
+    async def write_status(
+        self, kind: Kind, store: Store, obj: Obj, status: dict[str, Any], *, observed: bool = True
+    ) -> bool:
         """Replaces the whole status; None values are left out. False if nothing was written."""
         status = {key: value for key, value in status.items() if value is not None}
-        status["observedGeneration"] = obj["metadata"]["generation"]
+        if observed:
+            status["observedGeneration"] = obj["metadata"]["generation"]
         if status == obj.get("status"):
             return False
         patch = [

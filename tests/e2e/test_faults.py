@@ -286,6 +286,7 @@ def test_exhausted_quota(release):
 
     assert refused.is_error
     assert "exceeded quota" in refused.text
+    assert "sandbox-profile" not in refused.text, "a Pod's name would make each try a change of status"
     release.delete("ResourceQuota", "no-pods")
     assert wait_for(lambda: release.create(name, profile=profile).is_success, interval=0.5)
     assert_nothing_leaks(release)

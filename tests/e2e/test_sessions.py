@@ -104,6 +104,7 @@ def test_an_idle_persistent_session_is_suspended_and_wakes_with_its_files(releas
 
     assert release.wait_reason("SandboxSession", box.id, "Idle")["status"]["phase"] == "Suspended"
     release.wait_gone("Pod", first)
+    release.patch("SandboxProfile", profile, {"spec": {"workspace": {"persistent": False}}})
     woken = box.run(f"cat {FILE}")
 
     assert woken.stdout == "kept\n"

@@ -8,7 +8,9 @@ from skillberth_operator.pods import diagnosis, labels
 from skillberth_operator.pods.network import network_policy
 from skillberth_operator.pods.template import Template
 from skillberth_operator.sessions import grants
+from skillberth_operator.sessions.session_status import Draft
 from skillberth_operator.settings import PodSettings
+from skillberth_operator.status import rfc3339
 
 
 def template(integrations=None, values=None, **profile):
@@ -139,6 +141,30 @@ def test_running_out_of_memory_and_eviction_are_told_apart_from_other_ends():
     pod = {"metadata": {"name": "p"}, "status": {"containerStatuses": statuses}}
     assert diagnosis.sandbox_restart(pod)[1].reason == "OutOfMemory"
     assert "storage" in diagnosis.loss({"status": {"reason": "Evicted", "message": "out of storage"}}).message
+
+
+def test_the_disk_limit_has_room_for_a_workspace_that_is_no_volume_claim():
+    limits = containers(template(workspace={"size": "20Gi"}))["sandbox"]["resources"]["limits"]
+    assert int(limits["ephemeral-storage"]) == 23 * 2**30
+
+
+def test_a_pod_that_its_node_turned_away_says_why_and_is_replaced_only_after_a_pause():
+    pod = {
+        "metadata": {"creationTimestamp": rfc3339(1000)},
+        "status": {"phase": "Failed", "reason": "OutOfpods"},
+    }
+    assert "OutOfpods" in diagnosis.fresh_rejection([pod], 1005).message
+    assert diagnosis.fresh_rejection([pod], 1011) is None
+
+
+@pytest.mark.parametrize(
+    ("was", "restarts"), [("Requested", True), ("ProfileNotFound", True), ("ImagePull", False)]
+)
+def test_time_spent_suspended_does_not_count_as_failing_to_start(was, restarts):
+    ready = {"type": "Ready", "status": "False", "reason": was, "lastTransitionTime": rfc3339(0)}
+    draft = Draft({"metadata": {"generation": 1}, "status": {"conditions": [ready]}}, 0)
+    (now,) = draft.without_pod("Pending", diagnosis.Cause("Starting", ""))["conditions"]
+    assert (now["lastTransitionTime"] != rfc3339(0)) is restarts
 
 
 def state(skills=None, **integration):

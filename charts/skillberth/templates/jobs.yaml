@@ -20,7 +20,7 @@
     {{- range list "skills" "skillpacks" "integrations" "sandboxprofiles" "sandboxsessions" }}
     - {{ . }}.skillberth.dev
     {{- end }}
-  verbs: [get, patch]
+  verbs: [get, create, patch]
 {{- end }}
 
 {{- /* Keys are made in the cluster, so that rendering the chart twice gives the same result. */}}
@@ -29,7 +29,7 @@
   "rules" (include "skillberth.bootstrapRules" .)) }}
 
 {{- if .Values.crds.upgrade }}
-{{- include "skillberth.job" (dict "root" $ "name" "crds" "hook" "pre-upgrade" "role" "ClusterRole"
+{{- include "skillberth.job" (dict "root" $ "name" "crds" "hook" "pre-install,pre-upgrade" "role" "ClusterRole"
   "args" (list "crds") "rules" (include "skillberth.crdRules" .)) }}
 {{- end }}
 

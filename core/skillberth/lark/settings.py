@@ -25,6 +25,7 @@ class OrganisationApp(Model):
 
 
 class LarkSettings(Model):
+    enabled: bool = False
     brand: Brand = "feishu"
     app: OrganisationApp = Field(default_factory=OrganisationApp)
     endpoints: dict[Brand, Endpoints] = Field(default_factory=dict)

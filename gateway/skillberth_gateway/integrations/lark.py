@@ -16,7 +16,7 @@ from skillberth.lark.settings import NAME, LarkSettings
 from skillberth.naming import REFRESH_ANNOTATION, users_namespace
 from skillberth.resources.base import condition
 from skillberth_gateway.auth.caller import Caller
-from skillberth_gateway.errors import NotFoundError, StillWorkingError
+from skillberth_gateway.errors import ConflictError, NotFoundError, StillWorkingError
 from skillberth_gateway.integrations import lark_scopes, lark_status
 from skillberth_gateway.integrations.lark_sign_in import SignIn
 from skillberth_gateway.services import Services
@@ -75,6 +75,8 @@ class ManagedLark:
         packs, marked = library.packs, {"name": NAME, "annotations": {REFRESH_ANNOTATION: token}}
         if await packs.api.get(NAME):
             packs.store.put(await packs.api.patch(NAME, {"metadata": marked}))
+        elif not self.settings.enabled:  # Helm would refuse to take over a pack made now
+            raise ConflictError("Lark is not enabled; set the Helm value lark.enabled=true")
         else:
             packs.store.put(await packs.api.create({"metadata": marked, "spec": self.settings.pack}))
 

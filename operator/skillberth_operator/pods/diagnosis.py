@@ -1,10 +1,13 @@
 """Reads a Pod's status: why it does not start, and what happened to it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from skillberth.kube import Obj
 from skillberth.resources.base import condition
+from skillberth_operator.status import parse_time
 
+_REJECTION_PAUSE = 10
 _PULL_FAILURES = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 _START_FAILURES = {"CreateContainerConfigError", "CreateContainerError", "RunContainerError"}
 
@@ -22,6 +25,17 @@ def is_live(pod: Obj) -> bool:
 
 def has_ended(pod: Obj) -> bool:
     return pod.get("status", {}).get("phase") in ("Failed", "Succeeded")
+
+
+def fresh_rejection(pods: Iterable[Obj], now: float) -> Cause | None:
+    """Why a node turned a new Pod away. Its replacement waits, as it would most likely fare the same."""
+    for pod in filter(has_ended, pods):
+        if now - parse_time(pod["metadata"]["creationTimestamp"]) < _REJECTION_PAUSE:
+            status = pod["status"]
+            return Cause(
+                "StartFailed", f"the node ended the Pod: {status.get('message') or status.get('reason')}"
+            )
+    return None
 
 
 def start_problem(pod: Obj) -> Cause | None:

@@ -22,9 +22,10 @@ _RUNNER_DIR = "/opt/skillberth"
 _KEEPER_SOCKET_DIR = "/run/skillberth/keeper"
 _TRUST_DIR = "/etc/skillberth/trust"
 
+_SCRATCH_BYTES = 3 * 2**30  # HOME and /tmp
 _SANDBOX_RESOURCES = Resources(
     requests={"cpu": "10m", "memory": "64Mi", "ephemeral-storage": "64Mi"},
-    limits={"cpu": "2", "memory": "1Gi", "ephemeral-storage": "4Gi"},
+    limits={"cpu": "2", "memory": "1Gi"},
 )
 _SIDECAR_RESOURCES = Resources(
     requests={"cpu": "5m", "memory": "40Mi", "ephemeral-storage": "16Mi"},
@@ -42,10 +43,10 @@ class Template:
     @cached_property
     def revision(self) -> str:
         """Changes with what a running Pod cannot take up: not with a policy, a credential or a timeout."""
-        inputs = [self._spec("", ""), self.profile.workspace.to_json(), self.settings.ca_bundle]
+        inputs = [self._spec("", None), self.profile.workspace.to_json(), self.settings.ca_bundle]
         return short_hash(json.dumps(inputs, sort_keys=True))
 
-    def pod(self, name: str, volume_claim: str) -> Obj:
+    def pod(self, name: str, volume_claim: str | None) -> Obj:
         modes = ",".join(f"{key}={spec.mode}" for key, spec in self.integrations.items())
         return {
             "metadata": {
@@ -80,7 +81,7 @@ class Template:
         brokered.sort(key=lambda name: self.integrations[name].command != _LARK)  # where DeerFlow expects it
         return {name: protocol.FIRST_BROKER_PORT + index for index, name in enumerate(brokered)}
 
-    def _spec(self, name: str, volume_claim: str) -> Obj:
+    def _spec(self, name: str, volume_claim: str | None) -> Obj:
         profile = self.profile
         unbrokered = [key for key in self.integrations if key not in self._broker_ports]
         pull_secrets = (*self.settings.image_pull_secrets, *profile.image_pull_secrets)
@@ -185,16 +186,21 @@ class Template:
             _mount("tmp", "/tmp"),
             *self._trust_mounts(),
         ]
+        # The kubelet counts a workspace that is no volume claim against the Pod's own disk limit.
+        workspace = self.profile.workspace
+        disk = _SCRATCH_BYTES + (0 if workspace.persistent else int(parse_quantity(workspace.size)))
+        limits = {**_SANDBOX_RESOURCES.limits, "ephemeral-storage": str(disk)}
+        defaults = Resources(requests=_SANDBOX_RESOURCES.requests, limits=limits)
         image = self.profile.image or self.settings.images.sandbox
         return {
             **self._container("sandbox", image, _SANDBOX_UID, ["/bin/sh", f"{_RUNNER_DIR}/run"], mounts, env),
-            "resources": _resources(_SANDBOX_RESOURCES, self.profile.resources),
+            "resources": _resources(defaults, self.profile.resources),
         }
 
-    def _volumes(self, name: str, volume_claim: str) -> list[Obj]:
+    def _volumes(self, name: str, volume_claim: str | None) -> list[Obj]:
         workspace = self.profile.workspace
         user_data: Obj = {"emptyDir": {"sizeLimit": workspace.size}}
-        if workspace.persistent:
+        if volume_claim:
             user_data = {"persistentVolumeClaim": {"claimName": volume_claim}}
         on_disk = ["runner", "runner-socket", "integrations", "skills", "keeper-state", "home", "tmp"]
         on_disk += [f"{use}-{broker}" for broker in self._broker_ports for use in ("socket", "tmp")]

@@ -37,6 +37,9 @@ class Fleet:
     def held_by(self, session: Obj) -> list[Obj]:
         return list(self._by_holder.get(session["metadata"]["uid"], {}).values())
 
+    def is_running(self, session: Obj) -> bool:
+        return any(map(diagnosis.is_live, self.held_by(session)))
+
     def pool(self, profile: str) -> list[Obj]:
         """The unclaimed Pods, the oldest first, ended and terminating ones included."""
         return sorted(self._by_holder.get(f"pool/{profile}", {}).values(), key=age_order)
@@ -49,11 +52,15 @@ class Fleet:
 
     async def create(self, template: Template, owner: Obj, volume_claim: str | None = None) -> Obj:
         name = f"sandbox-{slug(template.profile_name, 30)}-{secrets.token_hex(5)}"
-        pod = template.pod(name, volume_claim or name)
+        pod = template.pod(name, volume_claim or (name if template.profile.workspace.persistent else None))
         pod["metadata"]["ownerReferences"] = [owner_reference(owner)]
         if owner["kind"] == kinds.SESSION.name:
             pod["metadata"]["labels"][SESSION_LABEL] = owner["metadata"]["name"]
-        created = self._store.put(await self._pods.create(pod))
+        try:
+            created = self._store.put(await self._pods.create(pod))
+        except ApiError as error:
+            # The text goes into a status, where a new name would make each try cause the next.
+            raise ApiError(error.status, str(error).replace(name, "sandbox")) from None
         await self.equip(created, template)
         return created
 

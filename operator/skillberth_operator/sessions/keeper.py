@@ -17,7 +17,6 @@ from skillberth.protocol import DesiredState, Report
 
 _POLL_SECONDS = 20
 _CALL_TIMEOUT = 10
-_UPLOAD_TIMEOUT = 60
 _EVENT_BATCHING = 0.25
 
 _log = logging.getLogger(__name__)
@@ -53,10 +52,16 @@ class KeeperLink:
         self.report: Report | None = None  # None while the keeper cannot be reached
         self.accepted: DesiredState | None = None  # the last state that it took from us
         self._accepted_by: str | None = None
+        self._silent_since: float | None = None
         self._dialer = dialer
         self._pod = pod
         self._changed = changed
         self._follower = asyncio.create_task(self._follow())
+
+    @property
+    def silent_seconds(self) -> float:
+        """How long calls have been failing."""
+        return time.monotonic() - self._silent_since if self._silent_since else 0
 
     def close(self) -> None:
         self._follower.cancel()
@@ -76,7 +81,7 @@ class KeeperLink:
         frames = (
             part for digest, blob in bundles.items() for part in (f"{digest} {len(blob)}\n".encode(), blob)
         )
-        return self._note(await self._call("POST", "/v1/bundles", b"".join(frames), _UPLOAD_TIMEOUT))
+        return self._note(await self._call("POST", "/v1/bundles", b"".join(frames)))
 
     async def refresh(self) -> Report:
         return self._note(await self._call("GET", "/v1/report"))
@@ -87,7 +92,6 @@ class KeeperLink:
 
     async def _follow(self) -> None:
         boot, after, seen = "", 0, -1
-        failing_since = time.monotonic()
         while True:
             query = f"boot={boot}&after={after}&seen={seen}&wait={_POLL_SECONDS}"
             try:
@@ -97,10 +101,10 @@ class KeeperLink:
             except KeeperError as error:
                 if self.report:
                     _log.info("lost the keeper of %s: %s", self._pod, error)
-                    self.report, seen, failing_since = None, -1, time.monotonic()
+                    self.report, seen = None, -1
                     self._changed()
                 # Eager while a Pod starts, patient with one that never will.
-                await asyncio.sleep(min(0.04 + (time.monotonic() - failing_since) / 100, 2))
+                await asyncio.sleep(min(0.04 + self.silent_seconds / 100, 2))
                 continue
             for event in reply["events"]:
                 _record(audit.AuditEvent.from_json(event))
@@ -145,8 +149,10 @@ class KeeperLink:
                     raise KeeperError(
                         f"the keeper answered {response.status}: {text[:300]!r}", response.status
                     )
+                self._silent_since = None
                 return json.loads(text)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            self._silent_since = self._silent_since or time.monotonic()
             raise KeeperError(f"the keeper does not answer: {error or 'timed out'}") from None
 
 

@@ -17,6 +17,7 @@ from skillberth_operator.sessions.keeper import KeeperError
 from skillberth_operator.status import next_condition, owner_reference
 
 _POLICY_RECHECK = 300
+_LONGEST_SILENCE = 30
 
 _warm = Gauge("skillberth_pool_ready", "Warm Pods that can be claimed.", ["profile"])
 _wanted = Gauge("skillberth_pool_size", "Warm Pods that the profile asks for.", ["profile"])
@@ -67,7 +68,8 @@ class Profiles:
         except ApiError as error:
             problem = refusal(error)
         await self._write_status(profile, template, problem)
-        return RETRY_SECONDS if problem else _POLICY_RECHECK
+        unsure = problem or any(map(self._silence, self._fleet.pool(name)))
+        return RETRY_SECONDS if unsure else _POLICY_RECHECK
 
     async def load(self, pod_name: str) -> float | None:
         """Gives a warm Pod the shared skills, so that a claim sends only the user's own."""
@@ -116,7 +118,11 @@ class Profiles:
         size = 0 if problem else template.profile.warm_pool.size
         ready = {pod["metadata"]["name"] for pod in self.claimable(template)}
         pool = [pod for pod in self._fleet.pool(template.profile_name) if not self._fleet.is_busy(pod)]
-        current = [pod for pod in pool if _is_current(pod, template)]
+        if rejected := diagnosis.fresh_rejection(pool, time.time()):
+            return rejected
+        current = [
+            pod for pod in pool if _is_current(pod, template) and self._silence(pod) < _LONGEST_SILENCE
+        ]
         kept = sorted(current, key=lambda pod: pod["metadata"]["name"] not in ready)[:size]
         for pod in pool:
             if pod not in kept and not self._fleet.is_busy(pod):
@@ -128,11 +134,16 @@ class Profiles:
             await self._fleet.create(template, profile)
         return problem or next(filter(None, map(diagnosis.start_problem, kept)), None)
 
+    def _silence(self, pod: Obj) -> float:
+        """Of a Pod that once answered. On a dead node it would otherwise keep its place for minutes."""
+        link = self._fleet.link(pod)
+        return link.silent_seconds if link and pod["metadata"]["name"] in self._loaded else 0
+
     async def _write_status(self, profile: Obj, template: Template, problem: Cause | None) -> None:
         name, size = template.profile_name, template.profile.warm_pool.size
         warm = len(self.claimable(template))
         sessions = sum(
-            session["spec"]["profile"] == name and any(map(diagnosis.is_live, self._fleet.held_by(session)))
+            session["spec"]["profile"] == name and self._fleet.is_running(session)
             for session in self._context.cache.sessions.values()
         )
         self._reported.add(name)

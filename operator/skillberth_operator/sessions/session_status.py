@@ -12,6 +12,7 @@ from skillberth_operator.status import next_condition, parse_time, rfc3339
 
 _DEFAULT_LIFETIME = "24h"
 _FAILURES_SHOWN = 5
+_NOT_TRYING_TO_START = ("Requested", "Idle", "ProfileNotFound", "Restarting", "KeeperUnreachable")
 
 
 def expiry(session: Obj, profile: Obj | None) -> float:
@@ -70,6 +71,9 @@ class Draft:
 
     def without_pod(self, phase: str, cause: Cause) -> Obj:
         ready = next_condition(self.session, False, cause.reason, cause.message)
+        was = (condition(self.session) or {}).get("reason")
+        if was != cause.reason and was in _NOT_TRYING_TO_START:
+            ready["lastTransitionTime"] = rfc3339()  # patience with a start is counted from here
         return {**self.fields, "phase": phase, "conditions": [ready]}
 
     def starting(self, pod: Obj) -> Obj:

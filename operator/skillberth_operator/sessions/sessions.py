@@ -4,6 +4,7 @@ Every step can be repeated, and each starts from what the API holds, so the oper
 two writes. A Pod belongs to a session from the moment that its owner reference says so; status follows.
 """
 
+import asyncio
 import time
 from dataclasses import dataclass, field
 
@@ -20,16 +21,19 @@ from skillberth_operator.pods.diagnosis import Cause
 from skillberth_operator.pods.template import Template
 from skillberth_operator.sessions import grants, session_status, templates
 from skillberth_operator.sessions.delivery import RETRY_SECONDS, Courier
-from skillberth_operator.sessions.fleet import Fleet, age_order
+from skillberth_operator.sessions.fleet import Fleet
 from skillberth_operator.sessions.keeper import KeeperError, KeeperLink
+from skillberth_operator.sessions.placement import Placement
 from skillberth_operator.sessions.profiles import Profiles, refusal
 from skillberth_operator.sessions.session_status import Draft, has_run
 from skillberth_operator.status import parse_time
 
-_REVOCATION_DEADLINE = 30
+# How long a keeper may fail us before its Pod is replaced.
+_REVOCATION_PATIENCE = 27  # 30 s with the Pod's grace period
+_WARM_PATIENCE = 20  # it holds nothing of the user's yet, and its node may be dead
+_RUNNING_PATIENCE = 300  # files would be lost, and the kubelet's backoff is long
 _BLOCKED_RETRY = 3
 _FAILED_KEPT_AT_LEAST = 600
-_CLAIM_ATTEMPTS = 5
 _SHORT_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 _starts = Histogram(
@@ -51,7 +55,6 @@ class _Memo:
     changed_at: float | None = None
     revoking_since: float | None = None
     idle_check_at: float = 0.0
-    acquiring: bool = False
     end_reason: str = "Deleted"
 
 
@@ -63,7 +66,7 @@ class Sessions:
         self._cache = context.cache
         self._fleet = fleet
         self._templates = built
-        self._profiles = profiles
+        self._placement = Placement(self._cache.sessions, fleet, profiles)
         self._courier = courier
         self._memos: dict[str, _Memo] = {}
         self._cache.sessions.subscribe(self._on_session)
@@ -99,14 +102,18 @@ class Sessions:
             await self._suspend(draft, cause)
             return None
         template = self._templates.of(profile)
-        pod = await self._present_pod(draft, template)
+        pod = await self._placement.present(draft, template)
+        held = self._fleet.held_by(session)
+        if not (pod or has_run(draft.before)) and (rejected := diagnosis.fresh_rejection(held, time.time())):
+            await self._write(draft, draft.without_pod("Failed", rejected))
+            return await self._retry_start(draft, template)
         if pod is None and draft.before.get("podName"):
             # Recorded before anything else, while an evicted Pod is still there to say why.
-            draft.leave_pod(diagnosis.loss(self._cache.pods.get(draft.before["podName"])))
-            await self._give_up_pods(draft, "Pending", Cause("Starting", "the Pod is being replaced"))
-            return 0
+            return await self._replace_pod(
+                draft, diagnosis.loss(self._cache.pods.get(draft.before["podName"]))
+            )
         try:
-            found = pod or await self._obtain_pod(draft, profile, template)
+            found = pod or await self._placement.obtain(draft, profile, template)
             if not isinstance(found, Cause):
                 await self._fleet.equip(found, template)
         except ApiError as error:
@@ -115,59 +122,6 @@ class Sessions:
             await self._write(draft, draft.without_pod("Failed" if found.fatal else "Pending", found))
             return await self._retry_start(draft, template)
         return await self._serve(draft, profile, template, found)
-
-    async def _present_pod(self, draft: Draft, template: Template) -> Obj | None:
-        """The one Pod that serves the session. Any other that it holds is deleted."""
-        named = draft.before.get("podName")
-        live = sorted(filter(diagnosis.is_live, self._fleet.held_by(draft.session)), key=age_order)
-        pod = next((each for each in live if named in (None, each["metadata"]["name"])), None)
-        outdated = pod and pod["metadata"]["labels"].get(labels.TEMPLATE_LABEL) != template.revision
-        if pod and outdated and not has_run(draft.before) and diagnosis.start_problem(pod):
-            pod = None  # the profile was changed, perhaps to fix just this
-        for other in live:
-            if other is not pod:
-                await self._fleet.delete(other)
-        return pod
-
-    async def _obtain_pod(self, draft: Draft, profile: Obj, template: Template) -> Obj | Cause:
-        session, claim = draft.session, draft.fields["volumeClaim"]
-        if problem := templates.problem(template) or self._over_limit(session, template):
-            return problem
-        memo = self._memo(session)
-        memo.acquiring = True  # counts toward the user's limit while the calls below are under way
-        try:
-            for leftover in self._fleet.held_by(session):
-                await self._fleet.delete(leftover)
-            if claim and self._fleet.held_by(session):
-                return Cause(
-                    "Starting", "waiting for the previous Pod to let go of the workspace", fatal=False
-                )
-            if claim and not (template.profile.workspace.persistent and await self._fleet.has_volume(claim)):
-                cause = Cause("PodLost", "The workspace's volume was deleted or is no longer in the profile.")
-                draft.disrupted(claim, cause, files_lost=True)
-                draft.fields["volumeClaim"] = claim = None
-            await self._profiles.fence(profile, template)
-            for _ in range(0 if claim else _CLAIM_ATTEMPTS):
-                warm = self._profiles.claimable(template)
-                if warm and (pod := await self._fleet.claim(warm[0], session)):
-                    return pod
-            return await self._fleet.create(template, session, claim)
-        finally:
-            memo.acquiring = False
-
-    def _over_limit(self, session: Obj, template: Template) -> Cause | None:
-        spec, limit = session["spec"], template.profile.max_sessions_per_user
-        holding = sum(
-            self._memo(other).acquiring or any(map(diagnosis.is_live, self._fleet.held_by(other)))
-            for other in self._cache.sessions.values()
-            if other["spec"]["user"] == spec["user"] and other["spec"]["profile"] == spec["profile"]
-        )
-        if holding < limit:
-            return None
-        message = (
-            f"the user already has {limit} sandboxes of this profile; end one or raise maxSessionsPerUser"
-        )
-        return Cause("UserLimit", message)
 
     async def _serve(self, draft: Draft, profile: Obj, template: Template, pod: Obj) -> float | None:
         session, memo = draft.session, self._memo(draft.session)
@@ -181,13 +135,20 @@ class Sessions:
         state = grants.session_state(session, profile, pod, context.catalog, self._cache, context.values)
         if disruption := draft.fields["disruption"]:
             state["notice"] = {"id": disruption["id"], "message": disruption["message"]}
-        changed_at = memo.changed_at
+        changed_at, started = memo.changed_at, time.monotonic()
+        # A push that follows a failed revocation gets only the time that is left.
+        limit = memo.revoking_since and memo.revoking_since + _REVOCATION_PATIENCE - started
         try:
             if not link:
                 raise KeeperError("the Pod has no address")
-            delivered = await self._courier.deliver(link, state)
-        except KeeperError as error:
-            return await self._undelivered(draft, pod, link, state, error)
+            async with asyncio.timeout(limit and max(limit, 1)):
+                delivered = await self._courier.deliver(link, state)
+        except (KeeperError, TimeoutError) as error:
+            if isinstance(error, KeeperError) and error.status == 409:
+                return await self._replace_pod(draft, Cause("PodLost", "The sandbox served another session."))
+            if not served_before:
+                return await self._wait_for_start(draft, template, pod)
+            return await self._undelivered(draft, link, state, started)
         memo.revoking_since = None
         if not delivered.complete:
             return 0
@@ -204,6 +165,9 @@ class Sessions:
         return min(idle_in, RETRY_SECONDS) if delivered.failed else idle_in
 
     async def _wait_for_start(self, draft: Draft, template: Template, pod: Obj) -> float | None:
+        link = self._fleet.link(pod)
+        if labels.was_warm(pod) and link and link.silent_seconds > _WARM_PATIENCE:
+            return await self._replace_pod(draft, diagnosis.loss(pod))
         await self._write(draft, draft.starting(pod))
         return await self._retry_start(draft, template)
 
@@ -218,26 +182,27 @@ class Sessions:
         return _BLOCKED_RETRY
 
     async def _undelivered(
-        self, draft: Draft, pod: Obj, link: KeeperLink | None, state: DesiredState, error: KeeperError
+        self, draft: Draft, link: KeeperLink | None, state: DesiredState, since: float
     ) -> float:
-        memo, now = self._memo(draft.session), time.monotonic()
+        memo = self._memo(draft.session)
         held = link.accepted if link else None
         revoking = grants.revokes(held, state) if held else grants.may_revoke(draft.before, state)
-        memo.revoking_since = (memo.revoking_since or now) if revoking and has_run(draft.before) else None
-        overdue = memo.revoking_since is not None and now - memo.revoking_since >= _REVOCATION_DEADLINE
-        if overdue or error.status == 409:
-            why = f"took no revocation for {_REVOCATION_DEADLINE} s" if overdue else "served another session"
-            draft.leave_pod(Cause("PodLost", f"The sandbox was replaced because it {why}."))
-            await self._give_up_pods(draft, "Pending", Cause("Starting", "the Pod is being replaced"))
+        memo.revoking_since = (memo.revoking_since or since) if revoking else None
+        if memo.revoking_since and time.monotonic() - memo.revoking_since >= _REVOCATION_PATIENCE:
             memo.revoking_since = None
-            return 0
-        if has_run(draft.before):
-            await self._write(
-                draft, draft.interrupted(Cause("KeeperUnreachable", "the keeper does not answer"))
-            )
-        else:
-            await self._write(draft, draft.starting(pod))
+            why = "The sandbox was replaced because it did not take a revocation in time."
+            return await self._replace_pod(draft, Cause("PodLost", why))
+        if link and link.silent_seconds > _RUNNING_PATIENCE:
+            return await self._replace_pod(draft, Cause("PodLost", "The sandbox hung and was replaced."))
+        # Not observed: a caller that has just narrowed the session must not take that as done.
+        status = draft.interrupted(Cause("KeeperUnreachable", "the keeper does not answer"))
+        await self._write(draft, status, observed=False)
         return 1
+
+    async def _replace_pod(self, draft: Draft, why: Cause) -> float:
+        draft.leave_pod(why)
+        await self._give_up_pods(draft, "Pending", Cause("Starting", "the Pod is being replaced"))
+        return 0
 
     async def _end_if_idle(self, draft: Draft, template: Template, link: KeeperLink) -> float:
         memo, timeout = self._memo(draft.session), seconds(template.profile.idle_timeout)
@@ -269,10 +234,12 @@ class Sessions:
         await self._context.kube.api(kinds.SESSION).delete(metadata["name"], uid=metadata["uid"])
         self._cache.sessions.remove(session)
 
-    async def _write(self, draft: Draft, status: Obj) -> None:
+    async def _write(self, draft: Draft, status: Obj, *, observed: bool = True) -> None:
         reporter, name = self._context.reporter, draft.session["metadata"]["name"]
         before = draft.session
-        if await reporter.write_status(kinds.SESSION, self._cache.sessions, before, status):
+        if await reporter.write_status(
+            kinds.SESSION, self._cache.sessions, before, status, observed=observed
+        ):
             self._announce(before, status)
             after = self._cache.sessions.get(name)
             if after and after["metadata"]["uid"] == before["metadata"]["uid"]:
