@@ -6,56 +6,13 @@ import json
 import os
 import random
 import signal
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
 import pytest
 
 from skillberth.masking import MASK
-from tests.support.broker import BrokerRig, state, until
-
-TOKEN = "tok-5f1c9e7a2b8d4c60"
-CREDENTIALS = {
-    "env": {"TOKEN": TOKEN},
-    "files": {"config/tool/auth": base64.b64encode(b"file-secret").decode()},
-    "mask": [TOKEN],
-}
-RULES = {"allow": ["do"], "denyFlags": ["--profile"], "callsPerMinute": 10_000}
-
-
-def granted(**rules):
-    return state({**RULES, **rules}, credentials=CREDENTIALS, env={"AUTH": "$(FILES)/config/tool/auth"})
-
-
-def make_rig(root):
-    (root / "bin").mkdir()
-    (root / "bin/tool").write_text('#!/bin/sh\nscript=$2; shift 2; eval "$script"\n')
-    (root / "bin/tool").chmod(0o755)
-    env = {"PLATFORM_SECRET": "x", "HTTPS_PROXY": "http://proxy.test"}
-    return BrokerRig(root, "tool", path=f"{root}/bin:/usr/bin:/bin", env=env)
-
-
-@pytest.fixture(scope="module")
-def shared(tmp_path_factory):
-    rig = make_rig(tmp_path_factory.mktemp("b"))
-    yield rig
-    rig.close()
-
-
-@pytest.fixture
-def rig(shared, tmp_path):
-    shared.cwd = tmp_path
-    shared.give(granted())
-    return shared
-
-
-@pytest.fixture
-def fresh(tmp_path_factory):
-    rig = make_rig(tmp_path_factory.mktemp("b"))
-    yield rig
-    rig.close()
+from tests.support.broker import CREDENTIALS, RULES, TOKEN, granted, state, until
 
 
 def alive(pid):
@@ -309,48 +266,6 @@ def test_every_call_is_audited_without_its_values(rig):
     assert "s3cret" not in json.dumps(rig.events) + (rig.root / "log").read_text()
 
 
-def post(rig, path="/v1/exec", **options):
-    return httpx.post(f"http://127.0.0.1:{rig.port}{path}", trust_env=False, verify=False, **options)
-
-
-def test_exec_keeps_deerflows_wire_format(rig):
-    reply = post(rig, json={"args": ["do", "cat; printf $TOKEN >&2; exit 2"], "stdin_b64": "aGk="})
-    masked = base64.b64encode(MASK.encode()).decode()
-    assert reply.json() == {"exit_code": 2, "stdout_b64": "aGk=", "stderr_b64": masked, "truncated": False}
-    assert post(rig, json={"args": ["other"]}).json()["exit_code"] == 126
-    assert httpx.get(f"http://127.0.0.1:{rig.port}/v1/health", trust_env=False, verify=False).json() == {
-        "ok": True
-    }
-
-
-def test_exec_says_what_it_cut_and_discarded(rig):
-    stdin = base64.b64encode(bytes(700_000)).decode()
-    reply = post(rig, json={"args": ["do", "cat > in; head -c 5000000 /dev/zero"], "stdin_b64": stdin}).json()
-    assert (reply["truncated"], len(base64.b64decode(reply["stdout_b64"]))) == (True, 4 << 20)
-    assert b"in was discarded" in base64.b64decode(reply["stderr_b64"])
-    assert b"cut at 4 MiB" in base64.b64decode(reply["stderr_b64"])
-
-
-@pytest.mark.parametrize(
-    ("options", "status"),
-    [
-        ({"content": b"{"}, 400),
-        ({"json": []}, 400),
-        ({"json": {"args": "do"}}, 400),
-        ({"json": {"args": [1]}}, 400),
-        ({"json": {"args": ["do", "\0"]}}, 400),
-        ({"json": {"args": [], "stdin_b64": "!"}}, 400),
-        ({"content": b""}, 413),
-        ({"content": bytes(2 << 20)}, 413),
-        ({"path": "/other", "json": {}}, 404),
-        ({"json": {"args": ["do"]}, "headers": {"Origin": "https://page.test"}}, 403),
-    ],
-)
-def test_exec_refuses_malformed_requests(rig, options, status):
-    reply = post(rig, **options)
-    assert (reply.status_code, list(reply.json())) == (status, ["error"])
-
-
 @pytest.mark.parametrize("env", [{"PATH": "/nowhere"}, {"DEERFLOW_LARK_BROKER_PYTHON": "/nowhere/python"}])
 def test_without_python_the_shim_exits_127_and_names_the_fix(rig, env):
     result = rig.run("do", "true", env={"PATH": "/usr/bin", **env})
@@ -374,53 +289,3 @@ def test_lark_sign_in_commands_are_answered_even_before_the_user_has_connected(r
     check = rig.run("auth", "check", "--scope", "a:b c")
     assert (check.returncode, json.loads(check.stdout)["missing"]) == (1, ["c"])
     assert rig.run("auth", "logout").returncode == 126
-
-
-@pytest.mark.slow
-def test_calls_past_the_rate_limit_are_told_when_to_retry(fresh):
-    fresh.give(granted(callsPerMinute=2))
-    results = [fresh.run("do", "true") for _ in range(3)]
-    assert [result.returncode for result in results] == [0, 0, 126]
-    assert b"2 calls a minute. Try again in" in results[2].stderr
-
-
-@pytest.mark.slow
-def test_an_unbound_pod_refuses_every_call(fresh):
-    fresh.give(granted(), binding=None)
-    assert fresh.run("do", "true").returncode == 126
-
-
-@pytest.mark.slow
-def test_a_call_fails_with_127_while_the_broker_is_down_and_works_once_it_is_back(fresh):
-    fresh.give(granted())
-    fresh.kill()
-    result = fresh.run("do", "true")
-    assert (result.returncode, b"no answer from its broker" in result.stderr) == (127, True)
-    with fresh.spawn("do", "echo back") as early:
-        fresh.start()
-        assert early.communicate(timeout=20)[0] == b"back\n"
-
-
-@pytest.mark.slow
-def test_events_wait_for_a_restarting_keeper(fresh):
-    fresh.give(granted())
-    fresh.stop_keeper()
-    assert fresh.run("do", "true").returncode == 0
-    fresh.start_keeper()
-    until(lambda: [event["action"] for event in fresh.events] == ["broker.allowed", "broker.ended"])
-
-
-@pytest.mark.slow
-def test_a_taken_port_is_reported_until_it_is_free(fresh):
-    fresh.kill()
-    with socket.create_server(("127.0.0.1", fresh.port)):
-        fresh.start()
-        assert "end the process that holds it" in fresh.status["error"]
-    until(lambda: fresh.status["ready"])
-
-
-@pytest.mark.slow
-def test_a_missing_cli_is_reported_to_the_keeper(tmp_path_factory):
-    rig = BrokerRig(tmp_path_factory.mktemp("b"), "absent")
-    rig.close()
-    assert (rig.status["ready"], "absent is not on the PATH" in rig.status["error"]) == (False, True)

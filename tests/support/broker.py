@@ -1,5 +1,6 @@
 """A real broker process and its shim, with the test in the keeper's place."""
 
+import base64
 import json
 import os
 import socket
@@ -16,6 +17,13 @@ from skillberth_broker.install import install_shim
 
 ROOT = Path(__file__).parents[2]
 BINDING = {"uid": "u-1", "session": "s-1", "user": "alice", "thread": None}
+TOKEN = "tok-5f1c9e7a2b8d4c60"
+CREDENTIALS = {
+    "env": {"TOKEN": TOKEN},
+    "files": {"config/tool/auth": base64.b64encode(b"file-secret").decode()},
+    "mask": [TOKEN],
+}
+RULES = {"allow": ["do"], "denyFlags": ["--profile"], "callsPerMinute": 10_000}
 
 
 def example(name):
@@ -149,3 +157,16 @@ def state(rules, **fields):
     """An IntegrationState."""
     defaults = {"mode": "broker", "provider": "secret", "env": {}, "credentials": None, "refusal": None}
     return {**defaults, "identity": {}, "policy": policy(**rules), **fields}
+
+
+def granted(**rules):
+    return state({**RULES, **rules}, credentials=CREDENTIALS, env={"AUTH": "$(FILES)/config/tool/auth"})
+
+
+def make_rig(root):
+    """A broker for `tool do SCRIPT ARGUMENT...`, which runs the script with sh."""
+    (root / "bin").mkdir()
+    (root / "bin/tool").write_text('#!/bin/sh\nscript=$2; shift 2; eval "$script"\n')
+    (root / "bin/tool").chmod(0o755)
+    env = {"PLATFORM_SECRET": "x", "HTTPS_PROXY": "http://proxy.test"}
+    return BrokerRig(root, "tool", path=f"{root}/bin:/usr/bin:/bin", env=env)
