@@ -31,7 +31,7 @@ from skillberth_gateway.storage.database import Database
 from skillberth_gateway.storage.threads import ThreadStore
 from skillberth_gateway.storage.writes import RecentWrites
 
-_DRAIN_SECONDS = 20  # within the Pod's 30 s of grace
+_DRAIN_SECONDS = 20  # well within the Pod's grace period
 _KEEP_ALIVE_SECONDS = 75  # longer than the idle time of common proxies, which would else meet a closed socket
 
 _log = logging.getLogger(__name__)

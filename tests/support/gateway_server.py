@@ -73,6 +73,7 @@ class Served:
     url: str
     services: Services | None = None
     keys: dict = field(default_factory=dict)
+    connections: set = field(default_factory=set)
     _clients: list = field(default_factory=list)
 
     def http(self, user=None):
@@ -150,7 +151,10 @@ async def gateway(
             serving = asyncio.create_task(server.serve())
             await asyncio.wait_for(server.listening.wait(), 30)
             served = Served(
-                f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}", services, keys
+                f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}",
+                services,
+                keys,
+                server.server_state.connections,
             )
             try:
                 yield served

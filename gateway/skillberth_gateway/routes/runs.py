@@ -25,6 +25,7 @@ from skillberth_gateway.storage.threads import Thread
 router = APIRouter(tags=["runs"])
 
 _UNBUFFERED = {"X-Accel-Buffering": "no"}
+_CATCH_UP_SECONDS = 10
 _RUN = "/threads/{thread_id}/runs/{run_id}"
 
 
@@ -102,8 +103,10 @@ async def _start(
 ) -> _Attendance:
     order = await asyncio.to_thread(prepare, request, services.settings.limits)
     agent_for(caller, services, order.agent)
-    with contextlib.suppress(ApiError):  # chat goes on without Kubernetes; the agent distrusts the catalog
-        await services.library.catch_up(caller.user)
+    # Chat goes on while Kubernetes is away: the agent then stops trusting the catalog.
+    with contextlib.suppress(ApiError, TimeoutError):
+        async with asyncio.timeout(_CATCH_UP_SECONDS):
+            await services.library.catch_up(caller.user)
     temporary = thread_id is None and attended and request.on_completion != "keep"
     created = None
     if thread_id is None or request.if_not_exists == "create":

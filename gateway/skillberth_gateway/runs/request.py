@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -26,6 +26,7 @@ _MOST_VALUES = 10_000
 _DEEPEST = 32
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _SENSITIVE = re.compile("key|secret|token|pass|credential|dsn|authorization|cookie", re.IGNORECASE)
+_USER_BLOCKS = ("text", "image", "image_url", "file", "document", "audio", "input_audio")
 _ROLES = {"user": "user", "human": "user", "assistant": "assistant", "ai": "assistant"}
 
 
@@ -47,6 +48,17 @@ class Message(BaseModel):
             case dict():
                 return {**given, "role": _ROLES.get(str(given.get("role") or given.get("type")))}
         return given
+
+    @model_validator(mode="after")
+    def _with_plain_blocks(self) -> Self:
+        """Some providers write tool calls and their results as blocks of content."""
+        if isinstance(self.content, str):
+            return self
+        if self.role == "assistant":
+            self.content = "".join(str(block.get("text", "")) for block in self.content)
+        elif any(block.get("type") not in _USER_BLOCKS for block in self.content):
+            raise ValueError(f"a block of content must have one of the types {', '.join(_USER_BLOCKS)}")
+        return self
 
 
 class RunInput(BaseModel):

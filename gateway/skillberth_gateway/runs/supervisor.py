@@ -101,12 +101,9 @@ class Supervisor:
     async def cancel(self, run_id: str, action: CancelAction) -> bool:
         """False if the run has ended already."""
         running = await self.store.request_cancel(run_id, action)
-        self.cancel_here(run_id, action)
-        return running
-
-    def cancel_here(self, run_id: str, action: CancelAction) -> None:
         if execution := self._live.get(run_id):
             execution.stop(CANCELLED[action])
+        return running
 
     async def stop_thread(self, storage_id: str, action: CancelAction = "interrupt") -> None:
         """Returns once the run that the thread has now is over."""

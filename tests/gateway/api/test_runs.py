@@ -32,6 +32,20 @@ async def test_tokens_arrive_while_the_model_is_still_writing(alice, model):
     assert texts(parts[-2].data) == ["tides", "High tide at noon"]
 
 
+async def test_the_sdk_resumes_a_stream_whose_connection_broke(served, alice, model):
+    reply, tokens = hang("High tide at noon"), []
+    model.script("tides", reply)
+    thread = await new_thread(alice)
+    async for part in alice.runs.stream(thread, AGENT, input=said("tides"), stream_mode="messages-tuple"):
+        if part.event == "messages":
+            tokens.append(part.data[0]["content"])
+        if tokens == ["High"]:
+            for connection in list(served.connections):
+                connection.transport.abort()
+            reply.gate.set()
+    assert "".join(tokens) == "High tide at noon"
+
+
 async def test_every_stream_mode_speaks_of_the_thread_by_its_own_id(served, alice, model):
     model.script("tides", say("High tide at noon"))
     thread = await new_thread(alice)
