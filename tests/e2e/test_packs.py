@@ -119,7 +119,7 @@ def test_a_source_that_is_down_or_empty_prunes_nothing(pack):
     assert pack.skills == before
 
 
-def test_a_waiver_can_be_taken_back_while_the_source_is_down(pack):
+def test_a_waiver_outlasts_a_blocked_revision_and_can_be_taken_back_while_the_source_is_down(pack):
     pack.repository.commit({"skills/a/tool": BINARY})
     waiver = {
         "rule": "package-executable-binary",
@@ -129,6 +129,9 @@ def test_a_waiver_can_be_taken_back_while_the_source_is_down(pack):
     }
     pack.apply(waivers=[waiver], overrides={f"{pack.name}-b": {"allowedTools": ["Read"]}})
     assert pack.skills["b"]["status"]["allowedTools"] == ["Read"]
+    before = pack.served
+    pack.repository.commit({"skills/a/tool": BINARY + b"changed"})
+    assert (condition(pack.refresh())["reason"], pack.served) == ("PartlyAdmitted", before)
     pack.web.down = True
     pack.apply("FetchFailed")
     assert set(pack.served) == {"b", "c"}

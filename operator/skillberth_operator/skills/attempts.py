@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 _LONGEST_BACKOFF = 300
+_PAUSE_AFTER_ERROR = 3
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,13 @@ class Attempts(Generic[T]):
 
     def start(self, name: str, inputs: str, work: Coroutine[Any, Any, T]) -> None:
         task = asyncio.create_task(work)
-        task.add_done_callback(lambda _: self._wake(name))
+        task.add_done_callback(lambda _: self._ended(name, task))
         self._attempts[name] = Attempt(inputs, task)
+
+    def _ended(self, name: str, task: asyncio.Task[T]) -> None:
+        if not task.cancelled():
+            pause = _PAUSE_AFTER_ERROR if task.exception() else 0  # it would only start again at once
+            asyncio.get_running_loop().call_later(pause, self._wake, name)
 
     def current(self, name: str, inputs: str) -> asyncio.Task[T] | None:
         """One that began with other inputs is cancelled, so an older result never overwrites a newer."""
@@ -68,8 +74,8 @@ class Attempts(Generic[T]):
         return max(self._due[name] - now, 0)
 
     def drop(self, name: str) -> None:
-        if (attempt := self._attempts.pop(name, None)) and not attempt.task.cancel():
-            _ = attempt.task.cancelled() or attempt.task.exception()  # or asyncio logs it as never read
+        if attempt := self._attempts.pop(name, None):
+            attempt.task.cancel()
 
     def forget(self, name: str) -> None:
         self.drop(name)

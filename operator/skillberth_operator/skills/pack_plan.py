@@ -131,7 +131,7 @@ def plan(pack: str, spec: SkillPackSpec, found: Sequence[Found], present: Mappin
             holder = next((rival.folder for rival in rivals if rival.folder == holder), rivals[0].folder)
             winners[name] = next(rival for rival in rivals if rival.folder == holder)
         failures += _duplicates(rivals, winners.get(name), holder or "")
-    return Plan(_wanted(pack, spec, winners), kept - winners.keys(), failures)
+    return Plan(_wanted(pack, spec, winners, present), kept - winners.keys(), failures)
 
 
 def folder_of(skill: Obj) -> str:
@@ -174,7 +174,9 @@ def _duplicates(rivals: Sequence[Found], winner: Found | None, holder: str) -> l
     ]
 
 
-def _wanted(pack: str, spec: SkillPackSpec, winners: Mapping[str, Found]) -> dict[str, Obj]:
+def _wanted(
+    pack: str, spec: SkillPackSpec, winners: Mapping[str, Found], present: Mapping[str, Obj]
+) -> dict[str, Obj]:
     """A skill keeps its folder's name where it can, because `../sibling` links go by folder."""
     taken = Counter(word for skill in winners.values() for word in {skill.name, skill.folder_name})
     wanted = {}
@@ -186,6 +188,9 @@ def _wanted(pack: str, spec: SkillPackSpec, winners: Mapping[str, Found]) -> dic
             and _DIRECTORY.fullmatch(skill.folder_name or "")
         )
         warnings = "\n".join(warning[:500] for warning in skill.package.warnings[:MOST_WARNINGS])
+        # The earlier ones stay, or a new revision that is blocked would take the served one with it.
+        earlier = present[name]["spec"].get("waivers", []) if name in present else []
+        added = [waiver.to_json() for waiver in skill.waivers if waiver.to_json() not in earlier]
         draft = {
             "metadata": {
                 "name": name,
@@ -194,7 +199,7 @@ def _wanted(pack: str, spec: SkillPackSpec, winners: Mapping[str, Found]) -> dic
             "spec": {
                 "source": {"bundle": {"digest": skill.package.digest}},
                 "directory": skill.folder_name if keeps_folder else None,
-                "waivers": [waiver.to_json() for waiver in skill.waivers],
+                "waivers": earlier + added,
             },
         }
         wanted[name] = with_settings(draft, pack, spec)

@@ -113,6 +113,15 @@ async def test_waivers_and_overrides_reach_only_their_skill_and_can_be_taken_bac
     assert bare["metadata"]["labels"] == {PACK_LABEL: "team"}
 
 
+async def test_a_waiver_stays_with_its_skill_when_the_file_changes_upstream(pack):
+    waiver = {"rule": "r", "file": "x.py", "sha256": sha256("a"), "reason": "Ours."}
+    await pack.sync(skills(tide="tide") | {"tide/x.py": "a"}, waivers=[waiver])
+    await pack.sync({"tide/x.py": "b"}, waivers=[waiver])
+    assert pack.skills["team.tide"]["spec"]["waivers"] == [waiver]
+    await pack.sync()
+    assert "waivers" not in pack.skills["team.tide"]["spec"]
+
+
 def test_generated_names_are_distinct_and_fit_kubernetes():
     pairs = [("a-b", "c"), ("a", "b-c"), ("a", "b_c"), ("a", "b.c"), ("a.b", "c"), ("p" * 253, "s" * 64)]
     names = {pack_plan.skill_resource(*pair) for pair in pairs}
