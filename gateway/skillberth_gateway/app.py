@@ -14,6 +14,8 @@ from skillberth_gateway.integrations.lark import ManagedLark
 from skillberth_gateway.middleware import BodyLimit, Observed
 from skillberth_gateway.routes import (
     assistants,
+    audit,
+    console,
     files,
     health,
     integrations,
@@ -44,7 +46,8 @@ def create_app(services: Services) -> FastAPI:
     app.exception_handler(RequestValidationError)(_invalid)
 
     app.include_router(health.router)
-    for module in (users, assistants, threads, runs, files, skills, lark, integrations):
+    app.include_router(console.router)
+    for module in (users, assistants, threads, runs, files, skills, lark, integrations, audit):
         app.include_router(module.router, prefix="/api")
     return app
 

@@ -1,0 +1,66 @@
+import { api, path } from "../lib/api.js";
+import { fill, h } from "../lib/dom.js";
+import { icon } from "../lib/icons.js";
+import { report } from "../lib/widgets.js";
+import { threadList } from "./threads.js";
+import { conversationView } from "./view.js";
+
+// By thread id, and "" for a new chat. In memory only, because a draft holds secrets.
+const drafts = new Map();
+
+export function chatPage({ me, signal }) {
+  const threads = threadList(signal);
+  const closeDrawers = () => (element.dataset.drawer = "");
+  const sidebar = h(
+    "aside.threads",
+    { onclick: (event) => event.target.closest("a") && closeDrawers() },
+    h("a.button", { href: "#/chat" }, icon("plus"), "New chat"),
+    threads.element,
+  );
+  const stage = h("div.stage");
+  const onkeydown = (event) => event.key === "Escape" && closeDrawers();
+  const element = h("div.chat", { onkeydown }, sidebar, stage, h("div.scrim", { onclick: closeDrawers }));
+  let skills = [];
+  let view = null;
+  let life = null;
+
+  function toggle(drawer) {
+    element.dataset.drawer = element.dataset.drawer === drawer ? "" : drawer;
+    element.querySelector(`.${drawer} :is(a, button)`).focus();
+  }
+
+  function created(id) {
+    drafts.set(id, drafts.get(""));
+    drafts.delete("");
+    history.replaceState(null, "", path`#/chat/${id}`);
+    threads.mark(id);
+    threads.refresh();
+  }
+
+  function show(id, query) {
+    life?.abort();
+    life = new AbortController();
+    if (!drafts.has(id)) drafts.set(id, { text: "", files: [], secrets: new Map() });
+    const draft = drafts.get(id);
+    if (query.has("skill")) draft.text = `/${query.get("skill")} ${draft.text.replace(/^\/\S* ?/, "")}`;
+    view = conversationView({
+      id,
+      me,
+      draft,
+      skills: () => skills,
+      signal: AbortSignal.any([signal, life.signal]),
+      toggle,
+      created,
+      listChanged: threads.refresh,
+    });
+    fill(stage, view.elements);
+    threads.mark(id);
+    view.focus();
+  }
+
+  api.get("skills", { signal }).then((listing) => {
+    skills = listing.skills.filter((skill) => skill.enabled);
+    view.skillsArrived();
+  }, report);
+  return { element, show };
+}

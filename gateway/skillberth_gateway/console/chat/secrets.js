@@ -1,0 +1,40 @@
+// Request secrets. They live in a Map in this page's memory, and go nowhere but into a run's context.
+
+import { fill, h } from "../lib/dom.js";
+import { button, field, formDialog, iconButton, secretInput } from "../lib/widgets.js";
+
+export async function askForSecret(secrets, suggested = "") {
+  const name = h("input", {
+    value: suggested,
+    required: true,
+    pattern: "\\s*[A-Za-z_][A-Za-z0-9_]{0,127}\\s*",
+    title: "Letters, digits and underscores, such as TIDE_API_KEY",
+    autocomplete: "off",
+    spellcheck: "false",
+  });
+  const value = secretInput({ required: true });
+  const hint = "It goes with each message of this chat, to the skills that declare it. Reloading forgets it.";
+  const submit = () => {
+    const text = value.value.trim();
+    if (!text) throw new Error("Give the secret a value.");
+    secrets.set(name.value.trim(), text.includes("\n") ? value.value : text); // a key file stays as it is
+  };
+  const content = [field("Name", name), field("Value", value, hint)];
+  const asked = formDialog("Add a secret", content, { action: "Add", submit });
+  if (suggested) value.focus();
+  await asked;
+}
+
+export function secretList(secrets, changed) {
+  const list = h("ul.rows");
+  const forget = (name) => () => {
+    secrets.delete(name);
+    changed();
+  };
+  const row = (name) => h("li", h("code.clip", name), iconButton("close", `Forget ${name}`, forget(name)));
+  const add = button("Add a secret", () => askForSecret(secrets).then(changed), { style: "link", symbol: "plus" });
+  return {
+    element: h("div", list, h("p.hint", "Sent with each message, and never stored."), add),
+    draw: () => fill(list, [...secrets.keys()].map(row)),
+  };
+}

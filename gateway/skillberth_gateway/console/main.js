@@ -1,0 +1,117 @@
+// Signs the user in, draws the frame, and shows the page that the address names.
+
+import { auditPage } from "./audit/page.js";
+import { chatPage } from "./chat/page.js";
+import { larkPlace } from "./integrations/link.js";
+import { integrationsPage } from "./integrations/page.js";
+import { api, hasCredential, session, setCredential } from "./lib/api.js";
+import { fill, h } from "./lib/dom.js";
+import { icon } from "./lib/icons.js";
+import * as oidc from "./lib/oidc.js";
+import { thisBrowser } from "./lib/storage.js";
+import { iconButton } from "./lib/widgets.js";
+import { signInPage } from "./sign-in.js";
+import { skillsPage } from "./skills/page.js";
+
+// A page is made from ({me, signal}) and gives {element, show(item, query)}. `signal` ends when it is left.
+const PAGES = [
+  { name: "chat", title: "Chat", make: chatPage },
+  { name: "skills", title: "Skills", make: skillsPage },
+  { name: "integrations", title: "Integrations", make: integrationsPage },
+  { name: "audit", title: "Audit", make: auditPage, forAdmins: true },
+];
+
+const app = document.getElementById("app");
+
+function place() {
+  const [, name, item = "", query = ""] = /^#\/([a-z]*)\/?([^?]*)\??(.*)/.exec(location.hash) ?? [];
+  try {
+    return { name, item: decodeURIComponent(item), query: new URLSearchParams(query) };
+  } catch {
+    return { name, item: "", query: new URLSearchParams() };
+  }
+}
+
+function switchTheme() {
+  const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (document.documentElement.dataset.theme || system) === "dark" ? "light" : "dark";
+  document.documentElement.dataset.theme = next === system ? "" : next;
+  thisBrowser.set("theme", next === system ? null : next);
+}
+
+function signOut() {
+  setCredential(null);
+  location.replace(location.pathname); // a new page holds no secrets and no drafts
+}
+
+function frame(me) {
+  const pages = PAGES.filter((page) => me.admin || !page.forAdmins);
+  const links = pages.map(({ name, title }) => h("a", { href: `#/${name}` }, icon(name), h("span", title)));
+  const main = h("main", { tabindex: -1 });
+  let open = null;
+
+  function route() {
+    const { name, item, query } = place();
+    const page = pages.find((each) => each.name === name) ?? pages[0];
+    for (const box of document.querySelectorAll("dialog")) box.dispatchEvent(new Event("cancel"));
+    if (open?.page !== page) {
+      open?.life.abort();
+      const life = new AbortController();
+      open = { page, life, ...page.make({ me, signal: life.signal }) };
+      fill(main, open.element);
+      links.forEach((link, index) => (link.ariaCurrent = pages[index] === page ? "page" : null));
+      document.title = `${page.title} · Skillberth`;
+    }
+    open.show(page.name === name ? item : "", query);
+  }
+
+  // The pages wait behind the sign-in, so that what the user has typed outlasts an expired token.
+  function signInAgain() {
+    if (app.hidden) return;
+    const behind = document.querySelectorAll("#app, dialog");
+    const again = (next) => {
+      if (next.user !== me.user) return location.reload();
+      cover.close();
+      cover.remove();
+      for (const element of behind) element.hidden = false;
+    };
+    const message = "Your sign-in has ended. Sign in again to go on.";
+    const cover = h("dialog.cover", { onclose: () => app.hidden && signOut() }, signInPage(message, again));
+    for (const element of behind) element.hidden = true;
+    document.body.appendChild(cover).showModal();
+  }
+
+  addEventListener("hashchange", route);
+  session.addEventListener("expired", signInAgain);
+  queueMicrotask(route);
+  return h(
+    "div.shell",
+    h("button.button.skip", { onclick: () => main.focus() }, "Skip to content"),
+    h(
+      "header.bar",
+      h("a.brand", { href: "#/chat" }, h("img", { src: "console/logo.svg", alt: "" }), h("span", "Skillberth")),
+      h("nav", { "aria-label": "Pages" }, links),
+      h("span.who", { title: me.user }, me.name),
+      iconButton("theme", "Switch between light and dark", switchTheme),
+      iconButton("leave", "Sign out", signOut),
+    ),
+    main,
+  );
+}
+
+async function start() {
+  const enter = (me) => fill(app, frame(me));
+  const wanted = larkPlace(location.href);
+  if (wanted) history.replaceState(null, "", location.pathname + wanted);
+  try {
+    const credential = await oidc.finish();
+    if (credential) setCredential(credential);
+    if (hasCredential()) enter(await api.get("me"));
+    else fill(app, signInPage(null, enter));
+  } catch (error) {
+    fill(app, signInPage(error.message, enter));
+  }
+}
+
+document.documentElement.dataset.theme = thisBrowser.get("theme") ?? "";
+start();

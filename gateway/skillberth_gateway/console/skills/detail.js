@@ -1,0 +1,99 @@
+// One skill: what it is, what the scan found, and for the user's own its text and history.
+
+import { api, path } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { shortDigest, size, when } from "../lib/format.js";
+import { icon } from "../lib/icons.js";
+import { badge, button, codes, confirmed, facts, formDialog, note, paged, toast } from "../lib/widgets.js";
+import { editSkill } from "./changes.js";
+import { findingList, refusal } from "./findings.js";
+import { switchForEveryone } from "./switch.js";
+
+const KINDS = { public: "Public", custom: "Yours", integrations: "Integration", legacy: "Legacy" };
+
+export const kindBadge = ({ category }) => badge(KINDS[category] ?? category, category === "custom" ? "accent" : "plain");
+
+const section = (title, ...content) => h("section", { "aria-label": title }, h("h3.label", title), content);
+
+function overview(skill) {
+  const secrets = skill.required_secrets.map(({ name, optional }) => (optional ? `${name} (optional)` : name));
+  const tools = skill.allowed_tools;
+  return facts([
+    ["Tools", tools ? (tools.length ? codes(tools) : "Only the built-in readers") : "Not limited"],
+    ["Secrets", secrets.length ? codes(secrets) : "None"],
+    ["Provider", skill.provider],
+    ["Licence", skill.license],
+    ["Path", skill.path && h("code", skill.path)],
+    ["Digest", skill.digest && h("code", { title: skill.digest }, shortDigest(skill.digest))],
+  ]);
+}
+
+function historyList(skill, revisions, changed) {
+  async function restore({ digest, admitted_at: time }) {
+    const text = h("p", `All files of ${skill.name} go back to how they were on ${when(time)}.`);
+    const submit = () => api.post(path`skills/custom/${skill.name}/rollback`, { digest });
+    if (!(await formDialog("Restore this version?", text, { action: "Restore", submit, explain: refusal }))) return;
+    toast(`${skill.name} is restored.`);
+    await changed();
+  }
+  const newest = revisions.findLast((revision) => revision.current);
+  const row = (revision) =>
+    h("li", h("code", shortDigest(revision.digest)), h("span.grow", when(revision.admitted_at)),
+      revision === newest && badge("Current", "good"),
+      !revision.current && skill.editable && button("Restore", () => restore(revision), { style: "link" }));
+  return h("ul.rows", revisions.toReversed().map(row));
+}
+
+function ownActions(skill, changed) {
+  async function remove() {
+    const submit = () => api.delete(path`skills/custom/${skill.name}`);
+    if (!(await confirmed(`Delete ${skill.name}?`, "Its history is deleted too.", "Delete", submit))) return;
+    toast(`${skill.name} is deleted.`);
+    location.hash = "#/skills";
+    await changed({ gone: true });
+  }
+  async function edit() {
+    const latest = await api.get(path`skills/custom/${skill.name}`);
+    if (await editSkill(latest)) await changed();
+  }
+  return [button("Edit", edit, { symbol: "edit" }), button("Delete", remove, { symbol: "trash" })];
+}
+
+function adminSwitch(skill, changed) {
+  const flip = async () => (await switchForEveryone(skill, !skill.globally_enabled)) && changed();
+  return button(`Switch ${skill.globally_enabled ? "off" : "on"} for everyone`, flip);
+}
+
+export async function skillDetail(name, { me, signal, changed }) {
+  const skill = await api.get(path`skills/${name}`, { signal });
+  const own = (rest) => skill.category === "custom" && api.get(path`skills/custom/${name}` + rest, { signal });
+  // A skill whose files cannot be read must still show, so that it can be deleted.
+  const [source, past] = await Promise.all([Promise.resolve(own("")).catch((error) => ({ error })), own("/history")]);
+  const files = h("ul.rows");
+  const fileRow = (file) => h("li", h("code.clip", file.path), h("small", size(file.size)));
+  const left = skill.finding_count - skill.findings.length;
+  return h(
+    "article.skill.stack",
+    { "aria-label": skill.name },
+    h("div.actions", h("h2", skill.name), kindBadge(skill), !skill.enabled && badge("Off", "warn")),
+    h("p", skill.description),
+    !skill.ready && skill.globally_enabled && note("warn", h("b", `${skill.reason}. `), skill.message),
+    h(
+      "div.actions",
+      skill.enabled && h("a.button.primary", { href: path`#/chat?skill=${name}` }, icon("chat"), "Use in a chat"),
+      skill.editable && ownActions(skill, changed),
+      me.admin && ["integrations", "legacy"].includes(skill.category) && adminSwitch(skill, changed),
+    ),
+    overview(skill),
+    section(
+      "Findings",
+      skill.findings.length ? findingList(skill.findings) : h("p.hint", "No findings."),
+      left > 0 && h("p.hint", `And ${left} more. skillberth check lists them all.`),
+      skill.warnings.map((warning) => note("warn", warning)),
+    ),
+    past && section("History", historyList(skill, past.history, changed)),
+    source.error && note("bad", source.error.message),
+    source.files && section("SKILL.md", h("pre", { tabindex: 0 }, source.content)),
+    source.files && section("Files", files, paged(files, source.files, fileRow, 20)),
+  );
+}
