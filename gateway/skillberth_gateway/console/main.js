@@ -76,7 +76,12 @@ function frame(me) {
       for (const element of behind) element.hidden = false;
     };
     const message = "Your sign-in has ended. Sign in again to go on.";
-    const cover = h("dialog.cover", { onclose: () => app.hidden && signOut() }, signInPage(message, again));
+    const onkeydown = (event) => event.key === "Escape" && event.preventDefault();
+    const cover = h(
+      "dialog.cover",
+      { onkeydown, onclose: () => app.hidden && signOut() },
+      signInPage(message, again),
+    );
     for (const element of behind) element.hidden = true;
     document.body.appendChild(cover).showModal();
   }
@@ -89,7 +94,12 @@ function frame(me) {
     h("button.button.skip", { onclick: () => main.focus() }, "Skip to content"),
     h(
       "header.bar",
-      h("a.brand", { href: "#/chat" }, h("img", { src: "console/logo.svg", alt: "" }), h("span", "Skillberth")),
+      h(
+        "a.brand",
+        { href: "#/chat" },
+        h("img", { src: "console/logo.svg", alt: "" }),
+        h("span", "Skillberth"),
+      ),
       h("nav", { "aria-label": "Pages" }, links),
       h("span.who", { title: me.user }, me.name),
       iconButton("theme", "Switch between light and dark", switchTheme),

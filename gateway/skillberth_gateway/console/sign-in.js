@@ -23,7 +23,11 @@ export function signInPage(message, enter) {
     const { oidc: settings } = await (await request("api/auth/config")).json();
     if (!settings) return;
     const onclick = () => busy(start, () => oidc.begin(settings), complain);
-    const start = h("button.button", { type: "button", onclick, disabled: !isSecureContext }, "Use single sign-on");
+    const start = h(
+      "button.button",
+      { type: "button", onclick, disabled: !isSecureContext },
+      "Use single sign-on",
+    );
     const why = !isSecureContext && h("small", "Single sign-on needs HTTPS or localhost.");
     fill(single, h("div.divider", "or"), start, why).hidden = false;
   }
@@ -42,10 +46,11 @@ export function signInPage(message, enter) {
       h("img", { src: "console/logo.svg", alt: "", width: 44, height: 44 }),
       h("h1", "Sign in to Skillberth"),
       problem,
-      field("API key", key, ["An admin makes one with ", h("code", "skillberth keys create"), "."]),
+      field("API key", key, ["From an admin: ", h("code", "skillberth keys create")]),
       go,
       single,
-      !isSecureContext && note("warn", "This connection is not encrypted. Others on the network can read your key."),
+      !isSecureContext &&
+        note("warn", "This connection is not encrypted. Others on the network can read your key."),
     ),
   );
 }

@@ -6,10 +6,13 @@ export const isDrift = (state) => !["held", "granted"].includes(state);
 export function select(sessions, query) {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
   const has = (text, word) => text.toLowerCase().includes(word);
-  const names = (session, word) => [session.name, session.user, session.profile].some((text) => has(text, word));
+  const names = (session, word) =>
+    [session.name, session.user, session.profile].some((text) => has(text, word));
   const holds = (session, word) =>
     [session.skills, session.integrations].some((list) => list.some(({ name }) => has(name, word)));
-  const found = sessions.filter((session) => words.every((word) => names(session, word) || holds(session, word)));
+  const found = sessions.filter((session) =>
+    words.every((word) => names(session, word) || holds(session, word)),
+  );
   const ofColumns = words.filter((word) => !found.every((session) => names(session, word)));
   const urgency = (session) => Number(session.drift) * 2 + Number(session.phase === "Running");
   return {
@@ -30,6 +33,9 @@ export function skillColumns(sessions, isWanted) {
     }
   }
   return [...columns.values()]
-    .sort((a, b) => b.wanted - a.wanted || b.drifts - a.drifts || a.holders - b.holders || (a.name < b.name ? -1 : 1))
+    .sort(
+      (a, b) =>
+        b.wanted - a.wanted || b.drifts - a.drifts || a.holders - b.holders || (a.name < b.name ? -1 : 1),
+    )
     .map(({ name }) => name);
 }

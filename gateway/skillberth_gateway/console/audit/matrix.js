@@ -21,7 +21,8 @@ const MARKS = {
 
 export const phaseBadge = ({ phase }) => badge(phase, PHASES[phase]);
 
-const mark = (state, title) => h("span.mark", { "data-state": state, role: "img", "aria-label": title, title });
+const mark = (state, title) =>
+  h("span.mark", { "data-state": state, role: "img", "aria-label": title, title });
 
 function integrationState(held, session) {
   if (held.exposesCredentials) return "exposed";
@@ -30,7 +31,9 @@ function integrationState(held, session) {
 }
 
 export function matrix(sessions, isWanted, { openSession, search }) {
-  const integrations = [...new Set(sessions.flatMap((session) => session.integrations.map(({ name }) => name)))].sort();
+  const integrations = [
+    ...new Set(sessions.flatMap((session) => session.integrations.map(({ name }) => name))),
+  ].sort();
   const allSkills = skillColumns(sessions, isWanted);
   const skills = allSkills.slice(0, MOST_COLUMNS);
   const cell = (name, state, index) =>
@@ -39,7 +42,10 @@ export function matrix(sessions, isWanted, { openSession, search }) {
   function row(session) {
     const held = new Map(session.skills.map(({ name, state }) => [name, state]));
     const tools = new Map(session.integrations.map((each) => [each.name, integrationState(each, session)]));
-    const open = button(h("span.clip", session.user), () => openSession(session), { style: "link", title: session.user });
+    const open = button(h("span.clip", session.user), () => openSession(session), {
+      style: "link",
+      title: session.user,
+    });
     return h(
       "tr",
       h("th", { scope: "row" }, open, h("small.clip", session.name)),
@@ -51,21 +57,49 @@ export function matrix(sessions, isWanted, { openSession, search }) {
   }
 
   const heading = (name, index) =>
-    h("th.upright", { scope: "col", class: index ? null : "first" }, h("button.clip", { title: name, onclick: () => search(name) }, name));
-  const group = (title, names) => names.length > 0 && h("th.first.label", { colspan: names.length, scope: "colgroup" }, title);
+    h(
+      "th.upright",
+      { scope: "col", class: index ? null : "first" },
+      h("button.clip", { title: name, onclick: () => search(name) }, name),
+    );
+  const group = (title, names) =>
+    names.length > 0 && h("th.first.label", { colspan: names.length, scope: "colgroup" }, title);
   const body = h("tbody");
   const more = paged(body, sessions, row, 25);
   const head = h(
     "thead",
-    h("tr", h("td", { colspan: 2 }), group("Integrations", integrations), group("Skills", skills), h("td.first")),
-    h("tr", h("th", { scope: "col" }, "User and session"), h("th", { scope: "col" }, "Phase"), integrations.map(heading),
-      skills.map(heading), h("th.first.total", { scope: "col" }, "Skills")),
+    h(
+      "tr",
+      h("td", { colspan: 2 }),
+      group("Integrations", integrations),
+      group("Skills", skills),
+      h("td.first"),
+    ),
+    h(
+      "tr",
+      h("th", { scope: "col" }, "User and session"),
+      h("th", { scope: "col" }, "Phase"),
+      integrations.map(heading),
+      skills.map(heading),
+      h("th.first.total", { scope: "col" }, "Skills"),
+    ),
   );
   const hidden = allSkills.length - skills.length;
   return [
-    h("div.scrolls", { tabindex: 0 }, h("table.matrix", { "aria-label": "What each session holds" }, head, body)),
+    h(
+      "div.scrolls",
+      { tabindex: 0 },
+      h("table.matrix", { "aria-label": "What each session holds" }, head, body),
+    ),
     more,
-    h("div.legend", Object.entries(MARKS).map(([state, text]) => h("span", h("span.mark", { "data-state": state }), text))),
-    hidden > 0 && h("p.hint", `Not shown: ${count(hidden, "more skill")}, which as many sessions or more hold. Search to see one.`),
+    h(
+      "div.legend",
+      Object.entries(MARKS).map(([state, text]) => h("span", h("span.mark", { "data-state": state }), text)),
+    ),
+    hidden > 0 &&
+      h(
+        "p.hint",
+        `Not shown: ${count(hidden, "more skill")}, which as many sessions or more hold. Search to see one.`,
+      ),
   ];
 }

@@ -10,7 +10,12 @@ const TONES = { high: "bad", medium: "warn", low: "plain" };
 
 function tiles({ risks, sessions, skills, integrations }) {
   const tile = (label, number, detail, tone = "plain") =>
-    h(`div.card.tile.${tone}`, h("span.label", label), h("b", number.toLocaleString("en")), h("small", detail));
+    h(
+      `div.card.tile.${tone}`,
+      h("span.label", label),
+      h("b", number.toLocaleString("en")),
+      h("small", detail),
+    );
   const counted = (items, test) => items.filter(test).length.toLocaleString("en");
   const high = risks.filter((risk) => risk.severity === "high").length;
   const inUse = (item) => item.sessions.length > 0;
@@ -30,14 +35,19 @@ function riskList(risks, focusOn) {
       "li",
       badge(risk.severity, TONES[risk.severity]),
       h("div.grow", h("p", h("b", risk.subject), " ", risk.message), h("p.hint", sentence(risk.fix))),
-      risk.sessions.length > 0 && button(count(risk.sessions.length, "session"), () => focusOn(risk), { style: "link" }),
+      risk.sessions.length > 0 &&
+        button(count(risk.sessions.length, "session"), () => focusOn(risk), { style: "link" }),
     );
   const list = h("ul.risks");
   return [list, paged(list, risks, row, 5)];
 }
 
 export function auditPage({ signal }) {
-  const [content, holdings, taken] = [h("div.stack"), h("div.stack"), h("p.hint", "What every sandbox can do.")];
+  const [content, holdings, taken] = [
+    h("div.stack"),
+    h("div.stack"),
+    h("p.hint", "What every sandbox can do."),
+  ];
   const search = searchBox("Find a user, session, skill or integration", () => drawHoldings());
   const query = search.querySelector("input");
   let inventory = null;
@@ -58,7 +68,12 @@ export function auditPage({ signal }) {
       : empty("audit", "No sessions", h("p", "A session starts when an agent first needs its sandbox."));
     fill(
       holdings,
-      risk && note("accent", `Sessions that ${risk.subject} touches. `, button("Show all", () => searchFor(""), { style: "link" })),
+      risk &&
+        note(
+          "accent",
+          `Sessions that ${risk.subject} touches. `,
+          button("Show all", () => searchFor(""), { style: "link" }),
+        ),
       sessions.length ? matrix(sessions, isWanted, actions) : nothing,
     );
   }
@@ -69,8 +84,18 @@ export function auditPage({ signal }) {
     drawHoldings();
     return [
       tiles(inventory),
-      h("section.card.stack", { "aria-label": "Risks" }, h("h2", "Risks"), riskList(inventory.risks, (risk) => searchFor("", risk))),
-      h("section.card.stack", { "aria-label": "Sessions" }, h("div.actions", h("h2.grow", "Who holds what"), search), holdings),
+      h(
+        "section.card.stack",
+        { "aria-label": "Risks" },
+        h("h2", "Risks"),
+        riskList(inventory.risks, (risk) => searchFor("", risk)),
+      ),
+      h(
+        "section.card.stack",
+        { "aria-label": "Sessions" },
+        h("div.actions", h("h2.grow", "Who holds what"), search),
+        holdings,
+      ),
     ];
   }
 

@@ -23,10 +23,17 @@ export function showSession(session, inventory) {
     const skill = skills.get(resource);
     return h(
       "li",
-      h("div.actions", h("b", name), badge(state, isDrift(state) ? "bad" : "plain"), h("code", shortDigest(digest)),
-        skill && h("small", sourceOf(skill.source))),
+      h(
+        "div.actions",
+        h("b", name),
+        badge(state, isDrift(state) ? "bad" : "plain"),
+        h("code", shortDigest(digest)),
+        skill && h("small", sourceOf(skill.source)),
+      ),
       skill?.findings.length > 0 && findingList(skill.findings),
-      skill?.waivers.map((waiver) => h("p.hint", `Waiver for ${waiver.rule}: ${waiver.reason}`)),
+      skill?.waivers.map((waiver) =>
+        h("p.hint", `Waiver for ${waiver.rule} in ${waiver.file}: ${waiver.reason}`),
+      ),
     );
   }
 
@@ -34,8 +41,18 @@ export function showSession(session, inventory) {
     const { allow = [], deny = [] } = inventory.integrations.find((each) => each.name === name) ?? {};
     return h(
       "li",
-      h("div.actions", h("b", name), badge(mode), exposesCredentials && badge("Credential exposed", "bad"), h("small", message)),
-      mode === "broker" && facts([["Allowed", allow.length > 0 && codes(allow)], ["Denied", deny.length > 0 && codes(deny)]]),
+      h(
+        "div.actions",
+        h("b", name),
+        badge(mode),
+        exposesCredentials && badge("Credential exposed", "bad"),
+        h("small", message),
+      ),
+      mode === "broker" &&
+        facts([
+          ["Allowed", allow.length > 0 && codes(allow)],
+          ["Denied", deny.length > 0 && codes(deny)],
+        ]),
     );
   }
 
@@ -54,7 +71,10 @@ export function showSession(session, inventory) {
       ["Made", [when(session.createdAt), session.client && ` by the key ${session.client}`]],
       ["Events", h("code", `skillberth audit ${session.name} --events -n ${inventory.namespace}`)],
     ]),
-    session.integrations.length > 0 && [h("h3.label", "Integrations"), h("ul.entries", session.integrations.map(integrationRow))],
+    session.integrations.length > 0 && [
+      h("h3.label", "Integrations"),
+      h("ul.entries", session.integrations.map(integrationRow)),
+    ],
     session.skills.length > 0 && [h("h3.label", "Skills"), list, paged(list, driftFirst, skillRow)],
   );
   dialog(session.name, content, { style: "wide" });

@@ -14,7 +14,12 @@ export function composer({ draft, skills, uploadBytes, agentChoice, send, stop, 
   let chosen = 0;
   let working = false;
 
-  const menu = h("ul.completions", { id: "completions", role: "listbox", "aria-label": "Skills", hidden: true });
+  const menu = h("ul.completions", {
+    id: "completions",
+    role: "listbox",
+    "aria-label": "Skills",
+    hidden: true,
+  });
   const chips = h("div.chips");
   const box = h("textarea", {
     rows: 1,
@@ -26,7 +31,8 @@ export function composer({ draft, skills, uploadBytes, agentChoice, send, stop, 
     oninput: typed,
     onkeydown: pressed,
     onblur: () => offer([]),
-    onpaste: (event) => event.clipboardData.types.includes("text/plain") || attach([...event.clipboardData.files]),
+    onpaste: (event) =>
+      event.clipboardData.types.includes("text/plain") || attach([...event.clipboardData.files]),
   });
   const picker = filePicker(attach, { multiple: true });
   const sendButton = h("button.button.primary", { type: "button", onclick: submit }, icon("send"), "Send");
@@ -35,7 +41,9 @@ export function composer({ draft, skills, uploadBytes, agentChoice, send, stop, 
   function typed() {
     draft.text = box.value;
     const word = /^\/(\S*)$/.exec(box.value);
-    offer(word && document.activeElement === box ? searchSkills(skills(), word[1]).slice(0, MOST_OFFERED) : []);
+    offer(
+      word && document.activeElement === box ? searchSkills(skills(), word[1]).slice(0, MOST_OFFERED) : [],
+    );
     drawChips();
     box.style.height = "auto";
     box.style.height = `${box.scrollHeight}px`;
@@ -48,7 +56,12 @@ export function composer({ draft, skills, uploadBytes, agentChoice, send, stop, 
         event.preventDefault(); // the box keeps the focus
         write(`/${skill.name} `);
       };
-      const attributes = { id: `completion-${at}`, role: "option", "aria-selected": String(at === index), onmousedown };
+      const attributes = {
+        id: `completion-${at}`,
+        role: "option",
+        "aria-selected": String(at === index),
+        onmousedown,
+      };
       return h("li", attributes, h("b", `/${skill.name}`), h("span.clip", skill.description));
     };
     fill(menu, found.map(option)).hidden = !found.length;
@@ -91,7 +104,10 @@ export function composer({ draft, skills, uploadBytes, agentChoice, send, stop, 
     const secretChip = ({ name, optional }) =>
       draft.secrets.has(name)
         ? badge(`${name} is set`, "good")
-        : button(`${optional ? "Can use" : "Needs"} ${name}`, () => addSecret(name), { style: "wanted", symbol: "key" });
+        : button(`${optional ? "Can use" : "Needs"} ${name}`, () => addSecret(name), {
+            style: "wanted",
+            symbol: "key",
+          });
     const fileChip = (file) =>
       h("span.chip", h("span.clip", file.name), iconButton("close", `Remove ${file.name}`, remove(file)));
     fill(chips, wanted.map(secretChip), draft.files.map(fileChip));
@@ -122,5 +138,11 @@ export function composer({ draft, skills, uploadBytes, agentChoice, send, stop, 
     sendButton,
     stopButton,
   );
-  return { element: h("div.composer", menu, chips, box, tools, picker), write, attach, setWorking, refresh: typed };
+  return {
+    element: h("div.composer", menu, chips, box, tools, picker),
+    write,
+    attach,
+    setWorking,
+    refresh: typed,
+  };
 }

@@ -50,7 +50,9 @@ export class Conversation extends EventTarget {
         this.thread = await api.post("threads", { assistant_id: agent }, { signal });
         this.#tell("created");
       }
-      const stored = files.length ? (await upload(`${this.route}/uploads`, "files", files, { signal })).files : [];
+      const stored = files.length
+        ? (await upload(`${this.route}/uploads`, "files", files, { signal })).files
+        : [];
       const listed = stored.map((file) => `Attached: ${file.path}`).join("\n");
       const message = { id: newId(), type: "human", content: [text, listed].filter(Boolean).join("\n\n") };
       const context = { secrets: Object.fromEntries(secrets) };

@@ -13,7 +13,8 @@ export function details({ route, secrets, secretsChanged, close, signal }) {
   async function activeSkills() {
     const active = route() ? (await api.get(`${route()}/skill-context`, { signal })).skill_context : [];
     if (!active.length) return h("p.hint", "Skills that the agent reads stay active in this chat.");
-    const row = ({ name, description }) => h("li", h("a.clip", { href: path`#/skills/${name}`, title: description }, name));
+    const row = ({ name, description }) =>
+      h("li", h("a.clip", { href: path`#/skills/${name}`, title: description }, name));
     const clear = () => api.delete(`${route()}/skill-context`).then(refresh);
     return [
       h("ul.rows", active.map(row)),

@@ -21,9 +21,17 @@ export async function fileList(thread, signal) {
   if (!files.length) return h("p.hint", "What you attach and what the agent makes shows here.");
   const row = ({ path, size: bytes }) => {
     const name = h("span.clip", path.slice(USER_DATA.length).replace(/^outputs\//, ""));
-    const save = button(name, () => download(thread, path), { style: "link", symbol: "download", title: path });
+    const save = button(name, () => download(thread, path), {
+      style: "link",
+      symbol: "download",
+      title: path,
+    });
     return h("li", save, h("small", size(bytes ?? 0)));
   };
   const list = h("ul.rows");
-  return [list, paged(list, files, row, 20), h("p.hint", "Files end with the sandbox. Download those you need.")];
+  return [
+    list,
+    paged(list, files, row, 20),
+    h("p.hint", "Files end with the sandbox. Download those you need."),
+  ];
 }

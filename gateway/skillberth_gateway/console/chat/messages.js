@@ -38,7 +38,8 @@ export function messageList(download) {
 
   function ownLink(target, label) {
     const path = target.replace(/^sandbox:/, "");
-    if (path.startsWith(USER_DATA)) return button(label, () => download(path), { style: "link", title: path });
+    if (path.startsWith(USER_DATA))
+      return button(label, () => download(path), { style: "link", title: path });
     const place = larkPlace(target); // in this tab, where the user is signed in
     return place && h("a", { href: place }, label);
   }
@@ -61,7 +62,8 @@ export function messageList(download) {
     views = new Map([...messages].map(([id, message]) => [id, updated(message, before.get(id))]));
     for (const [id, view] of before) if (!views.has(id)) view.element.remove();
     [...views.values()].forEach((view, index) => {
-      if (element.children[index] !== view.element) element.insertBefore(view.element, element.children[index] ?? null);
+      if (element.children[index] !== view.element)
+        element.insertBefore(view.element, element.children[index] ?? null);
       for (const call of view.calls) call.update(results.get(call.id), running && index === views.size - 1);
     });
     element.ariaBusy = String(running); // screen readers wait for the whole reply

@@ -32,7 +32,10 @@ export function secretList(secrets, changed) {
     changed();
   };
   const row = (name) => h("li", h("code.clip", name), iconButton("close", `Forget ${name}`, forget(name)));
-  const add = button("Add a secret", () => askForSecret(secrets).then(changed), { style: "link", symbol: "plus" });
+  const add = button("Add a secret", () => askForSecret(secrets).then(changed), {
+    style: "link",
+    symbol: "plus",
+  });
   return {
     element: h("div", list, h("p.hint", "Sent with each message, and never stored."), add),
     draw: () => fill(list, [...secrets.keys()].map(row)),

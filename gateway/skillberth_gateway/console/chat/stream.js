@@ -26,7 +26,11 @@ async function* eventsOf({ response, heard }) {
     const frames = (rest + piece.value).split("\n\n");
     rest = frames.pop();
     for (const frame of frames) {
-      const part = (name) => frame.split("\n").find((line) => line.startsWith(`${name}: `))?.slice(name.length + 2);
+      const part = (name) =>
+        frame
+          .split("\n")
+          .find((line) => line.startsWith(`${name}: `))
+          ?.slice(name.length + 2);
       if (part("event")) yield { id: part("id"), name: part("event"), data: JSON.parse(part("data")) };
     }
   }

@@ -31,13 +31,16 @@ export function threadList(signal) {
   async function rows(offset) {
     const found = await api.post("threads/search", { select: FIELDS, limit: STEP + 1, offset }, { signal });
     if (!found.length && !offset) return [h("p.hint", "Your chats will be listed here.")];
-    const more = button("Show older", async () => more.replaceWith(...(await rows(offset + STEP))), { style: "more" });
+    const more = button("Show older", async () => more.replaceWith(...(await rows(offset + STEP))), {
+      style: "more",
+    });
     return [...found.slice(0, STEP).map(row), ...(found.length > STEP ? [more] : [])];
   }
 
   function mark(id) {
     current = id;
-    for (const link of element.querySelectorAll("a")) link.ariaCurrent = link.dataset.id === id ? "page" : null;
+    for (const link of element.querySelectorAll("a"))
+      link.ariaCurrent = link.dataset.id === id ? "page" : null;
   }
 
   load(element, () => rows(0));

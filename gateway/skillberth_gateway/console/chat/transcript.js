@@ -23,10 +23,13 @@ export class Transcript {
     else if (name === "messages" && data[0].type === "AIMessageChunk") this.#grow(data[0]);
     else if (name === "messages") this.add(data[0]);
     else if (name === "updates") {
-      const finished = Object.values(data).flat().flatMap((update) => update?.messages ?? []);
+      const finished = Object.values(data)
+        .flat()
+        .flatMap((update) => update?.messages ?? []);
       for (const message of finished) this.add(message);
       // A draft that outlives its step is of a model call that was tried again.
-      for (const [id, message] of this.messages) if (finished.length && message.draft) this.messages.delete(id);
+      for (const [id, message] of this.messages)
+        if (finished.length && message.draft) this.messages.delete(id);
     }
   }
 

@@ -18,8 +18,16 @@ export function conversationView({ id, me, draft, skills, signal, toggle, create
   const messages = messageList((file) => download(conversation.route, file));
   const [title, opening, status] = [h("h1.clip"), h("div.opening"), h("div.run-status", { role: "status" })];
   const scroller = h("div.scroller", { tabindex: 0 }, h("div.column", opening, messages.element, status));
-  const agent = h("select", { "aria-label": "Agent" }, me.agents.map((name) => h("option", name)));
-  const manage = h("span.actions", iconButton("edit", "Rename chat", rename), iconButton("trash", "Delete chat", remove));
+  const agent = h(
+    "select",
+    { "aria-label": "Agent" },
+    me.agents.map((name) => h("option", name)),
+  );
+  const manage = h(
+    "span.actions",
+    iconButton("edit", "Rename chat", rename),
+    iconButton("trash", "Delete chat", remove),
+  );
   const input = composer({
     draft,
     skills,
@@ -30,7 +38,13 @@ export function conversationView({ id, me, draft, skills, signal, toggle, create
     secretsChanged,
   });
   const close = () => toggle("details");
-  const side = details({ route: () => conversation.route, secrets: draft.secrets, secretsChanged, close, signal });
+  const side = details({
+    route: () => conversation.route,
+    secrets: draft.secrets,
+    secretsChanged,
+    close,
+    signal,
+  });
   let frame = null;
   let lastStatus = null;
 
@@ -64,9 +78,13 @@ export function conversationView({ id, me, draft, skills, signal, toggle, create
 
   function welcome() {
     const suggestion = ({ name, description }) =>
-      h("button.suggestion", { onclick: () => input.write(`/${name} ${draft.text.replace(/^\/\S* ?/, "")}`) },
-        h("b.clip", `/${name}`), h("span.clamp", description));
-    const text = "The agent works in a sandbox of its own, with your skills. Type / to pick one.";
+      h(
+        "button.suggestion",
+        { onclick: () => input.write(`/${name} ${draft.text.replace(/^\/\S* ?/, "")}`) },
+        h("b.clip", `/${name}`),
+        h("span.clamp", description),
+      );
+    const text = "The agent has your skills, and a sandbox of its own.";
     const offers = h("div.suggestions", skills().slice(0, SUGGESTIONS).map(suggestion));
     return empty("chat", "What shall we work on?", h("p", text), offers);
   }
@@ -111,11 +129,20 @@ export function conversationView({ id, me, draft, skills, signal, toggle, create
     listChanged();
   });
 
-  const noModel = "No model is configured, so the agent cannot answer. An admin sets the Helm value model.name.";
+  const noModel =
+    "No model is configured, so the agent cannot answer. An admin sets the Helm value model.name.";
   const pane = h(
     "section.conversation",
-    h("header", h("span.opens-threads", iconButton("list", "Show chats", () => toggle("threads"))), title, manage,
-      h("span.opens-details", iconButton("panel", "Show skills, secrets and files", close))),
+    h(
+      "header",
+      h(
+        "span.opens-threads",
+        iconButton("list", "Show chats", () => toggle("threads")),
+      ),
+      title,
+      manage,
+      h("span.opens-details", iconButton("panel", "Show skills, secrets and files", close)),
+    ),
     scroller,
     h("div.column.foot", !me.model_configured && note("warn", noModel), input.element),
   );

@@ -53,7 +53,8 @@ export async function deviceFlow(kind, title, body) {
 export function askForApp(brand) {
   const id = h("input", { required: true, autocomplete: "off", spellcheck: "false", placeholder: "cli_…" });
   const secret = secretInput({ required: true });
-  const submit = () => api.post(`${LARK}/config/credentials`, { app_id: id.value, app_secret: secret.value, brand });
+  const submit = () =>
+    api.post(`${LARK}/config/credentials`, { app_id: id.value, app_secret: secret.value, brand });
   const content = [field("App ID", id), field("App secret", secret, "It never enters a sandbox.")];
   return formDialog("Use an existing app", content, { action: "Save", submit });
 }

@@ -9,7 +9,15 @@ export function larkPlace(address) {
 }
 
 export function wantedBy(query) {
-  const words = (name) => [...new Set(query.getAll(name).join(" ").split(/[\s,]+/).filter(Boolean))];
+  const words = (name) => [
+    ...new Set(
+      query
+        .getAll(name)
+        .join(" ")
+        .split(/[\s,]+/)
+        .filter(Boolean),
+    ),
+  ];
   return {
     linked: query.get("connect") === "lark",
     scopes: words("scope"),

@@ -1,6 +1,19 @@
 import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { badge, button, codes, confirmed, empty, facts, field, formDialog, load, note, secretInput, toast } from "../lib/widgets.js";
+import {
+  badge,
+  button,
+  codes,
+  confirmed,
+  empty,
+  facts,
+  field,
+  formDialog,
+  load,
+  note,
+  secretInput,
+  toast,
+} from "../lib/widgets.js";
 import { LARK } from "./lark-flow.js";
 import { larkCard } from "./lark.js";
 import { wantedBy } from "./link.js";
@@ -10,22 +23,39 @@ const LARK_NAME = "lark-cli";
 function credentialActions({ name, keys, file_keys: fileKeys, connected }, changed) {
   const route = path`integrations/${name}/credential`;
   async function set() {
-    const inputs = keys.map((key) => [key, secretInput({ required: true, rows: fileKeys.includes(key) ? 5 : 1 })]);
-    const submit = () => api.put(route, { values: Object.fromEntries(inputs.map(([key, input]) => [key, input.value])) });
-    const content = [inputs.map(([key, input]) => field(key, input)), h("p.hint", "It is kept for you alone, and never shown again.")];
+    const inputs = keys.map((key) => [
+      key,
+      secretInput({ required: true, rows: fileKeys.includes(key) ? 5 : 1 }),
+    ]);
+    const submit = () =>
+      api.put(route, { values: Object.fromEntries(inputs.map(([key, input]) => [key, input.value])) });
+    const content = [
+      inputs.map(([key, input]) => field(key, input)),
+      h("p.hint", "It is kept for you alone, and never shown again."),
+    ];
     if (await formDialog(`Your credential for ${name}`, content, { action: "Save", submit })) await changed();
   }
   async function remove() {
     const text = "Your sandboxes lose it at once.";
-    if (await confirmed(`Remove your credential for ${name}?`, text, "Remove", () => api.delete(route))) await changed();
+    if (await confirmed(`Remove your credential for ${name}?`, text, "Remove", () => api.delete(route)))
+      await changed();
   }
-  return h("div.actions", connected ? [button("Replace credential", set), button("Remove", remove)] : button("Add credential", set, { style: "primary" }));
+  return h(
+    "div.actions",
+    connected
+      ? [button("Replace credential", set), button("Remove", remove)]
+      : button("Add credential", set, { style: "primary" }),
+  );
 }
 
 function integrationCard(integration, changed) {
   const { name, command, mode, ready, reason, allow, connected } = integration;
   const personal = connected !== null;
-  const state = !personal ? badge("Set up by an admin") : connected ? badge("Connected", "good") : badge("Not connected");
+  const state = !personal
+    ? badge("Set up by an admin")
+    : connected
+      ? badge("Connected", "good")
+      : badge("Not connected");
   return h(
     "section.card.stack",
     { "aria-label": name },
@@ -54,12 +84,18 @@ export function integrationsPage({ me, signal }) {
 
   async function build() {
     const { integrations } = await api.get("integrations", { signal });
-    const lark = integrations.some(({ name }) => name === LARK_NAME) && (await api.get(`${LARK}/status`, { signal }));
-    const none = "An admin can add command-line tools, such as gh or lark-cli, that the agent uses without seeing their credentials.";
+    const lark =
+      integrations.some(({ name }) => name === LARK_NAME) && (await api.get(`${LARK}/status`, { signal }));
+    const none =
+      "An admin can add command-line tools, such as gh or lark-cli, that the agent uses without seeing their credentials.";
     return [
       lark && larkCard(lark, { me, wanted, changed, connected }),
-      !lark && wanted.linked && note("warn", "Lark is not enabled here. An admin sets the Helm value lark.enabled=true."),
-      integrations.filter(({ name }) => name !== LARK_NAME).map((integration) => integrationCard(integration, changed)),
+      !lark &&
+        wanted.linked &&
+        note("warn", "Lark is not enabled here. An admin sets the Helm value lark.enabled=true."),
+      integrations
+        .filter(({ name }) => name !== LARK_NAME)
+        .map((integration) => integrationCard(integration, changed)),
       !integrations.length && empty("integrations", "No integrations yet", h("p", none)),
     ];
   }
@@ -69,6 +105,10 @@ export function integrationsPage({ me, signal }) {
     load(cards, build);
   }
 
-  const heading = h("header", h("h1", "Integrations"), h("p.hint", "Outside services that the agent can use for you."));
+  const heading = h(
+    "header",
+    h("h1", "Integrations"),
+    h("p.hint", "Outside services that the agent can use for you."),
+  );
   return { element: h("div.page", h("div.sheet.narrow.stack", heading, cards)), show };
 }

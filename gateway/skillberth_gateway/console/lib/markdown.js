@@ -46,7 +46,7 @@ const deeper = (context) => ({ ...context, depth: context.depth + 1 });
 function blocks(lines, context) {
   if (context.depth > DEEPEST) return [h("p", lines.join("\n"))];
   const nodes = [];
-  for (let at = 0; at < lines.length; ) {
+  for (let at = 0; at < lines.length;) {
     if (!lines[at].trim()) at += 1;
     else {
       const [node, next] = (readerAt(lines, at) ?? paragraph)(lines, at, context);
@@ -116,13 +116,21 @@ function list(lines, at, context) {
   return [element, at];
 }
 
-const cells = (line) => line.trim().replace(/^\||\|$/g, "").split(/(?<!\\)\|/).map((cell) => cell.trim());
+const cells = (line) =>
+  line
+    .trim()
+    .replace(/^\||\|$/g, "")
+    .split(/(?<!\\)\|/)
+    .map((cell) => cell.trim());
 
 function table(lines, at, context) {
   const end = endOf(lines, at + 1, (line) => line.includes("|"));
   const sides = cells(lines[at + 1]).map((cell) => (/^-+:$/.test(cell) ? "right" : null));
   const row = (line, tag) =>
-    h("tr", cells(line).map((cell, column) => h(tag, { class: sides[column] }, inline(cell, context))));
+    h(
+      "tr",
+      cells(line).map((cell, column) => h(tag, { class: sides[column] }, inline(cell, context))),
+    );
   const body = lines.slice(at + 2, end).map((line) => row(line, "td"));
   return [h("div.scrolls", h("table", h("thead", row(lines[at], "th")), h("tbody", body))), end];
 }

@@ -8,7 +8,10 @@ const ISSUER = { peer: "The sign-in service", seconds: 20, credentials: "omit" }
 
 const redirectUri = () => location.origin + location.pathname;
 const base64url = (bytes) =>
-  btoa(String.fromCharCode(...bytes)).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
+  btoa(String.fromCharCode(...bytes))
+    .replaceAll("+", "-")
+    .replaceAll("/", "_")
+    .replaceAll("=", "");
 const random = () => base64url(crypto.getRandomValues(new Uint8Array(32)));
 
 function claimsOf(token) {

@@ -6,7 +6,11 @@ import { icon } from "./icons.js";
 
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 
-export const codes = (texts) => h("span.codes", texts.map((text) => h("code", text)));
+export const codes = (texts) =>
+  h(
+    "span.codes",
+    texts.map((text) => h("code", text)),
+  );
 
 export const note = (tone, ...content) =>
   h(`div.note.${tone}`, { role: tone === "bad" ? "alert" : null }, content);
@@ -21,14 +25,27 @@ export const field = (label, control, hint) =>
 
 /** A list of [term, value]. Those without a value are left out. */
 export const facts = (pairs) =>
-  h("dl.facts", pairs.filter(([, value]) => value).map(([term, value]) => [h("dt", term), h("dd", value)]));
+  h(
+    "dl.facts",
+    pairs.filter(([, value]) => value).map(([term, value]) => [h("dt", term), h("dd", value)]),
+  );
 
 export const searchBox = (label, oninput) =>
-  h("div.search", icon("search"), h("input", { type: "search", "aria-label": label, placeholder: label, oninput }));
+  h(
+    "div.search",
+    icon("search"),
+    h("input", { type: "search", "aria-label": label, placeholder: label, oninput }),
+  );
 
 /** Not a password field: browsers offer to save those, and they drop the line breaks of a key file. */
 export const secretInput = (attributes) =>
-  h("textarea.masked", { rows: 1, autocomplete: "off", autocapitalize: "off", spellcheck: "false", ...attributes });
+  h("textarea.masked", {
+    rows: 1,
+    autocomplete: "off",
+    autocapitalize: "off",
+    spellcheck: "false",
+    ...attributes,
+  });
 
 export function toast(text, tone = "plain") {
   const shown = h(`div.toast.${tone}`, { onclick: () => shown.remove() }, text);
@@ -55,7 +72,12 @@ export async function busy(control, action, onError = report) {
 
 export function button(label, action, { style = "plain", symbol, ...attributes } = {}) {
   const onclick = () => busy(control, action);
-  const control = h(`button.button.${style}`, { type: "button", onclick, ...attributes }, symbol && icon(symbol), label);
+  const control = h(
+    `button.button.${style}`,
+    { type: "button", onclick, ...attributes },
+    symbol && icon(symbol),
+    label,
+  );
   return control;
 }
 
@@ -101,9 +123,11 @@ export function dialog(title, content, { style = "plain", mayClose = () => true 
     event?.preventDefault();
     if (await mayClose()) box.close();
   };
+  // Browsers let a page refuse only the first `cancel`, so the key is taken before it becomes one.
+  const onkeydown = (event) => event.key === "Escape" && !event.isComposing && leave(event);
   const box = h(
     `dialog.${style}`,
-    { "aria-label": title, oncancel: leave, onclose: () => box.remove() },
+    { "aria-label": title, onkeydown, oncancel: leave, onclose: () => box.remove() },
     h("header", h("h2", title), iconButton("close", "Close", leave)),
     content,
   );

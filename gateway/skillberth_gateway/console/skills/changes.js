@@ -49,13 +49,15 @@ async function editor(title, content, save) {
     style: "wide",
     submit: async () => (name = await save(text.value)),
     explain: refusal,
-    mayClose: () => isUntouched() || confirmed("Discard your changes?", "They have not been saved.", "Discard"),
+    mayClose: () =>
+      isUntouched() || confirmed("Discard your changes?", "They have not been saved.", "Discard"),
   });
   removeEventListener("beforeunload", warn);
   return name;
 }
 
-export const writeSkill = () => editor("New skill", TEMPLATE, (text) => install(new File([text], "SKILL.md")));
+export const writeSkill = () =>
+  editor("New skill", TEMPLATE, (text) => install(new File([text], "SKILL.md")));
 
 export const editSkill = ({ name, content, digest }) =>
   editor(`Edit ${name}`, content, async (text) => {

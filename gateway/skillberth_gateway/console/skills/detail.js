@@ -11,12 +11,15 @@ import { switchForEveryone } from "./switch.js";
 
 const KINDS = { public: "Public", custom: "Yours", integrations: "Integration", legacy: "Legacy" };
 
-export const kindBadge = ({ category }) => badge(KINDS[category] ?? category, category === "custom" ? "accent" : "plain");
+export const kindBadge = ({ category }) =>
+  badge(KINDS[category] ?? category, category === "custom" ? "accent" : "plain");
 
 const section = (title, ...content) => h("section", { "aria-label": title }, h("h3.label", title), content);
 
 function overview(skill) {
-  const secrets = skill.required_secrets.map(({ name, optional }) => (optional ? `${name} (optional)` : name));
+  const secrets = skill.required_secrets.map(({ name, optional }) =>
+    optional ? `${name} (optional)` : name,
+  );
   const tools = skill.allowed_tools;
   return facts([
     ["Tools", tools ? (tools.length ? codes(tools) : "Only the built-in readers") : "Not limited"],
@@ -32,15 +35,20 @@ function historyList(skill, revisions, changed) {
   async function restore({ digest, admitted_at: time }) {
     const text = h("p", `All files of ${skill.name} go back to how they were on ${when(time)}.`);
     const submit = () => api.post(path`skills/custom/${skill.name}/rollback`, { digest });
-    if (!(await formDialog("Restore this version?", text, { action: "Restore", submit, explain: refusal }))) return;
+    if (!(await formDialog("Restore this version?", text, { action: "Restore", submit, explain: refusal })))
+      return;
     toast(`${skill.name} is restored.`);
     await changed();
   }
   const newest = revisions.findLast((revision) => revision.current);
   const row = (revision) =>
-    h("li", h("code", shortDigest(revision.digest)), h("span.grow", when(revision.admitted_at)),
+    h(
+      "li",
+      h("code", shortDigest(revision.digest)),
+      h("span.grow", when(revision.admitted_at)),
       revision === newest && badge("Current", "good"),
-      !revision.current && skill.editable && button("Restore", () => restore(revision), { style: "link" }));
+      !revision.current && skill.editable && button("Restore", () => restore(revision), { style: "link" }),
+    );
   return h("ul.rows", revisions.toReversed().map(row));
 }
 
@@ -66,9 +74,13 @@ function adminSwitch(skill, changed) {
 
 export async function skillDetail(name, { me, signal, changed }) {
   const skill = await api.get(path`skills/${name}`, { signal });
-  const own = (rest) => skill.category === "custom" && api.get(path`skills/custom/${name}` + rest, { signal });
+  const own = (rest) =>
+    skill.category === "custom" && api.get(path`skills/custom/${name}` + rest, { signal });
   // A skill whose files cannot be read must still show, so that it can be deleted.
-  const [source, past] = await Promise.all([Promise.resolve(own("")).catch((error) => ({ error })), own("/history")]);
+  const [source, past] = await Promise.all([
+    Promise.resolve(own("")).catch((error) => ({ error })),
+    own("/history"),
+  ]);
   const files = h("ul.rows");
   const fileRow = (file) => h("li", h("code.clip", file.path), h("small", size(file.size)));
   const left = skill.finding_count - skill.findings.length;
@@ -80,7 +92,8 @@ export async function skillDetail(name, { me, signal, changed }) {
     !skill.ready && skill.globally_enabled && note("warn", h("b", `${skill.reason}. `), skill.message),
     h(
       "div.actions",
-      skill.enabled && h("a.button.primary", { href: path`#/chat?skill=${name}` }, icon("chat"), "Use in a chat"),
+      skill.enabled &&
+        h("a.button.primary", { href: path`#/chat?skill=${name}` }, icon("chat"), "Use in a chat"),
       skill.editable && ownActions(skill, changed),
       me.admin && ["integrations", "legacy"].includes(skill.category) && adminSwitch(skill, changed),
     ),

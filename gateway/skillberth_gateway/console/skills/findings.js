@@ -7,8 +7,13 @@ export function findingList(findings) {
   const item = ({ rule_id, rule, severity, file, line, message, remediation, waived }) =>
     h(
       "li",
-      h("div.actions", badge(severity, TONES[severity]), waived && badge("Waived"), h("b", rule_id ?? rule),
-        file && h("code", line ? `${file}:${line}` : file)),
+      h(
+        "div.actions",
+        badge(severity, TONES[severity]),
+        waived && badge("Waived"),
+        h("b", rule_id ?? rule),
+        file && h("code", line ? `${file}:${line}` : file),
+      ),
       h("p", message),
       remediation && h("p.hint", remediation),
     );

@@ -2,7 +2,17 @@ import { api, path } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { count, searchSkills } from "../lib/format.js";
 import { icon } from "../lib/icons.js";
-import { acceptDrops, badge, busy, button, empty, filePicker, load, paged, searchBox } from "../lib/widgets.js";
+import {
+  acceptDrops,
+  badge,
+  busy,
+  button,
+  empty,
+  filePicker,
+  load,
+  paged,
+  searchBox,
+} from "../lib/widgets.js";
 import { uploadSkill, writeSkill } from "./changes.js";
 import { kindBadge, skillDetail } from "./detail.js";
 import { skillSwitch } from "./switch.js";
@@ -19,9 +29,18 @@ export function skillsPage({ me, signal }) {
   let selected = "";
   const [results, detail, tally] = [h("div.results"), h("div"), h("small", { role: "status" })];
   const search = searchBox("Search skills", narrow);
-  const filter = h("select", { "aria-label": "Show", onchange: narrow }, Object.keys(FILTERS).map((name) => h("option", name)));
+  const filter = h(
+    "select",
+    { "aria-label": "Show", onchange: narrow },
+    Object.keys(FILTERS).map((name) => h("option", name)),
+  );
   const picker = filePicker(uploadAll, { multiple: true });
-  const uploadButton = h("button.button.primary", { onclick: () => picker.click() }, icon("upload"), "Upload");
+  const uploadButton = h(
+    "button.button.primary",
+    { onclick: () => picker.click() },
+    icon("upload"),
+    "Upload",
+  );
 
   function row(skill) {
     const { name } = skill;
@@ -36,9 +55,13 @@ export function skillsPage({ me, signal }) {
       h(
         "a",
         { href: path`#/skills/${name}`, "data-name": name, "aria-current": name === selected && "true" },
-        h("span.actions", h("b.clip", name), kindBadge(skill),
+        h(
+          "span.actions",
+          h("b.clip", name),
+          kindBadge(skill),
           skill.finding_count > 0 && badge(count(skill.finding_count, "finding"), "warn"),
-          !skill.ready && skill.globally_enabled && badge(skill.reason, "bad")),
+          !skill.ready && skill.globally_enabled && badge(skill.reason, "bad"),
+        ),
         h("span.clamp", skill.description),
       ),
       skillSwitch(skill, me, switched),
@@ -49,9 +72,11 @@ export function skillsPage({ me, signal }) {
   function listing() {
     const found = searchSkills(skills.filter(FILTERS[filter.value]), search.querySelector("input").value);
     const all = count(skills.length, "skill");
-    tally.textContent = found.length === skills.length ? all : `${found.length.toLocaleString("en")} of ${all}`;
+    tally.textContent =
+      found.length === skills.length ? all : `${found.length.toLocaleString("en")} of ${all}`;
     if (!skills.length) return empty("skills", "No skills yet", h("p", "Upload one, or write your own."));
-    if (!found.length) return empty("search", "No skill matches", h("p", "Try other words, or show all skills."));
+    if (!found.length)
+      return empty("search", "No skill matches", h("p", "Try other words, or show all skills."));
     const list = h("ul.skill-list", { "aria-label": "Skills" });
     return [list, paged(list, found, row)];
   }
@@ -71,7 +96,10 @@ export function skillsPage({ me, signal }) {
   function drawDetail(quietly) {
     const changed = ({ gone } = {}) => Promise.all([refresh(), gone || drawDetail(true)]);
     const hint = "Or drop a .skill, .zip or SKILL.md file here to add your own. Only you will see it.";
-    const build = () => (selected ? skillDetail(selected, { me, signal, changed }) : empty("skills", "Choose a skill", h("p", hint)));
+    const build = () =>
+      selected
+        ? skillDetail(selected, { me, signal, changed })
+        : empty("skills", "Choose a skill", h("p", hint));
     return load(detail, build, { quietly });
   }
 
@@ -94,19 +122,28 @@ export function skillsPage({ me, signal }) {
   function show(name) {
     selected = name;
     element.classList.toggle("chosen", Boolean(name));
-    for (const link of results.querySelectorAll("a")) link.ariaCurrent = link.dataset.name === name ? "true" : null;
+    for (const link of results.querySelectorAll("a"))
+      link.ariaCurrent = link.dataset.name === name ? "true" : null;
     drawDetail(false);
     if (name) pane.focus();
   }
 
   const write = button("New", () => writeSkill().then(added), { symbol: "plus" });
-  const pane = h("div.pane", { tabindex: -1 }, h("a.back", { href: "#/skills" }, icon("back"), "All skills"), detail);
+  const pane = h(
+    "div.pane",
+    { tabindex: -1 },
+    h("a.back", { href: "#/skills" }, icon("back"), "All skills"),
+    detail,
+  );
   const element = h(
     "div.skills",
     h(
       "div.catalog",
-      h("header.stack", h("div.actions", h("h1", "Skills"), tally, h("span.grow"), write, uploadButton, picker),
-        h("div.actions", search, filter)),
+      h(
+        "header.stack",
+        h("div.actions", h("h1", "Skills"), tally, h("span.grow"), write, uploadButton, picker),
+        h("div.actions", search, filter),
+      ),
       results,
     ),
     pane,

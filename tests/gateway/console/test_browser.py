@@ -1,0 +1,164 @@
+"""The console against a local gateway: what needs no cluster. The browser is handed large listings itself."""
+
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import MARKUP, button, chromium, confirm, message_box, send, sign_in, tab
+from tests.support.gateway_server import key_of
+from tests.support.model_server import ModelServer, fail, hang, say
+
+pytestmark = pytest.mark.slow
+
+RENDER = """async (text) => {
+  const { markdown } = await import("/console/lib/markdown.js");
+  const box = document.createElement("div");
+  box.append(...markdown(text));
+  for (const link of box.querySelectorAll("a")) ["title", "target", "rel"].map((n) => link.removeAttribute(n));
+  return box.innerHTML;
+}"""
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def url(model, tmp_path_factory):
+    command = [sys.executable, "-m", "tests.support.gateway_server", tmp_path_factory.mktemp("db"), model.url]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        yield process.stdout.readline().strip()
+        process.terminate()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser):
+    with tab(browser) as opened:
+        yield opened
+
+
+def many_skills(count):
+    common = {"category": "public", "enabled": True, "globally_enabled": True, "ready": True}
+    empty = {"required_secrets": [], "finding_count": 0}
+    return [
+        {"name": f"skill-{n:04}", "description": f"About topic{n}x", **common, **empty} for n in range(count)
+    ]
+
+
+def test_markdown_is_rendered_and_nothing_in_it_runs_or_loads(page, url):
+    page.goto(url)
+    expected = {
+        "**a** *b* `<c>` ~~d~~": "<p><strong>a</strong> <em>b</em> <code>&lt;c&gt;</code> <del>d</del></p>",
+        "a_b_c and 2 * 3 * 4": "<p>a_b_c and 2 * 3 * 4</p>",
+        "# T\r\n> q": "<h3>T</h3><blockquote><p>q</p></blockquote>",
+        "3. a\n   - b\n\n4. c": '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol>',
+        "```sh\n# still <b>open": '<pre tabindex="0"><code># still &lt;b&gt;open</code></pre>',
+        "<script>x</script>": "<p>&lt;script&gt;x&lt;/script&gt;</p>",
+        "[a](javascript:alert(1)) [b](data:,x) [c](/api)": "<p>[a](javascript:alert(1)) [b](data:,x) [c](/api)</p>",
+        "![pic](https://a.example/p)": '<p><a href="https://a.example/p">pic</a></p>',
+        "(https://a.example/x_y_).": '<p>(<a href="https://a.example/x_y_">https://a.example/x_y_</a>).</p>',
+    }
+    assert {text: page.evaluate(RENDER, text) for text in expected} == expected
+    assert '<td>1|2</td><td class="right">3</td>' in page.evaluate(RENDER, "|a|b|\n|-|-:|\n|1\\|2|3|")
+    for piece in (">", "- ", "[", "**a", "`", "[a](", "|-\n"):
+        assert page.evaluate(RENDER, piece * 20_000).count("<blockquote>") < 12
+
+
+def test_five_thousand_skills_are_searched_and_completed_without_drawing_them_all(page, url):
+    page.route("**/api/skills", lambda route: route.fulfill(json={"skills": many_skills(5000)}))
+    sign_in(page, f"{url}/#/skills", key_of("alice"))
+    rows = page.get_by_role("list", name="Skills").get_by_role("listitem")
+    expect(rows).to_have_count(50)
+    button(page, "Show more (4,950 left)").click()
+    expect(rows).to_have_count(100)
+    page.get_by_label("Search skills").fill("TOPIC4321x about")
+    expect(rows).to_contain_text(["skill-4321"])
+    expect(page.get_by_text("1 of 5,000 skills")).to_be_visible()
+
+    page.get_by_role("link", name="Chat").click()
+    message_box(page).fill("/skill-49")
+    expect(page.get_by_role("listbox").get_by_role("option")).to_have_count(8)
+    for key in ("ArrowUp", "Tab"):
+        page.keyboard.press(key)
+    expect(message_box(page)).to_have_value("/skill-4907 ")
+
+
+def test_a_page_that_fails_to_load_says_why_and_can_be_retried(page, url):
+    sign_in(page, f"{url}/#/chat/none", key_of("bob"))
+    expect(page.get_by_role("heading", name="That did not load")).to_be_visible()
+    page.route("**/api/skills", lambda route: route.fulfill(status=503, json={"detail": MARKUP}))
+    page.get_by_role("link", name="Skills").click()
+    expect(page.get_by_role("alert")).to_have_text(MARKUP)
+    page.unroute("**/api/skills")
+    button(page, "Try again").click()
+    expect(page.get_by_text("No skills yet")).to_be_visible()
+
+
+def test_a_stream_that_breaks_is_taken_up_again(page, url, model):
+    def cut_short(route):
+        response = route.fetch()
+        route.fulfill(
+            response=response, body="\n\n".join(response.text().split("\n\n")[:3]) + "\n\nevent: mes"
+        )
+
+    model.script("count", say("one two three four"))
+    page.route("**/runs/stream", cut_short)
+    sign_in(page, url, key_of("alice"))
+    with page.expect_request("**/runs/*/stream") as resumed:
+        send(page, "count")
+    assert resumed.value.headers["last-event-id"] == "3"
+    expect(button(page, "Send")).to_be_visible()
+    expect(page.get_by_role("article")).to_have_text(["count", "one two three four"])
+
+
+def test_a_run_is_joined_after_a_reload_and_a_failure_is_shown(page, url, model):
+    reply = hang("Thinking it over")
+    model.script("ponder", reply)
+    model.script("break", fail(400))
+    sign_in(page, url, key_of("alice"))
+    send(page, "ponder")
+    expect(page.get_by_role("article")).to_have_text(["ponder", "Thinking"])
+    page.reload()
+    expect(page.get_by_role("article")).to_have_text(["ponder", "Thinking"])
+    reply.gate.set()
+    expect(page.get_by_role("article")).to_have_text(["ponder", "Thinking it over"])
+    send(page, "break")
+    expect(page.get_by_role("alert")).to_contain_text("The run failed")
+
+
+def test_a_draft_outlasts_an_ended_sign_in(page, url):
+    sign_in(page, url, key_of("alice"))
+    page.route("**/api/threads", lambda route: route.fulfill(status=401, json={"detail": "expired"}), times=1)
+    send(page, "a long message")
+    expect(page.get_by_text("Your sign-in has ended")).to_be_visible()
+    page.get_by_label("API key").fill(key_of("alice"))
+    page.keyboard.press("Enter")
+    expect(message_box(page)).to_have_value("a long message")
+    button(page, "Send").click()
+    expect(page.get_by_role("article")).to_have_text(["a long message", "ok"])
+
+
+def test_a_phone_reaches_its_chats_and_the_theme_is_remembered(browser, url):
+    with tab(browser, viewport={"width": 360, "height": 640}, color_scheme="dark") as page:
+        sign_in(page, url, key_of("bob"))
+        send(page, "x" * 300)
+        expect(page.get_by_role("article")).to_have_count(2)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        button(page, "Show chats").click()
+        page.get_by_role("navigation", name="Chats").get_by_text("x" * 60).click()
+        button(page, "Delete chat").click()
+        confirm(page, "Delete")
+        expect(page.get_by_role("heading", name="New chat")).to_be_visible()
+        button(page, "Switch between light and dark").click()
+        page.reload()
+        expect(page.locator("html")).to_have_css("color-scheme", "light")
