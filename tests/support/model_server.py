@@ -25,6 +25,7 @@ class Reply:
     delay: float = 0
     gate: threading.Event | None = None  # the reply waits for it; a stream sends its first word before
     cut: bool = False  # the connection drops after the first word
+    finish_reason: str | None = None  # "length" for a reply that met the output limit
     retry: bool = False  # whether an error lets the client try again
 
 
@@ -240,7 +241,7 @@ def _envelope(kind, model):
 
 
 def _finish_reason(reply):
-    return "tool_calls" if reply.tool_calls else "stop"
+    return reply.finish_reason or ("tool_calls" if reply.tool_calls else "stop")
 
 
 def _tool_calls(reply):

@@ -45,7 +45,7 @@ class Step:
     policy: ToolPolicy = field(default_factory=lambda: ToolPolicy(()))
     binding: Binding = field(default_factory=Binding)
     tools: "Mapping[str, Tool]" = field(default_factory=dict)
-    malformed_calls: set[str] = field(default_factory=set)
+    malformed_calls: dict[str, str] = field(default_factory=dict)  # why not to run it, by the call's id
 
 
 class Run:
@@ -56,6 +56,7 @@ class Run:
         self.steps = 0
         self.step: Step | None = None
         self.prompt: str | None = None  # kept for the whole run, whatever the catalog does
+        self.system = ("", "")  # the latest notes, and the prompt with them
         self.slash_folder: str | None = None
         self.slash_text = ""
         self.journalled = Binding()

@@ -47,6 +47,9 @@ def merge_artifacts(current: list[str], added: list[str]) -> list[str]:
 
 
 def merge_found_tools(current: list[FoundTool], added: list[FoundTool]) -> list[FoundTool]:
+    """An empty update clears the list."""
+    if not added:
+        return []
     names = {tool["name"] for tool in added}
     return [*(tool for tool in current if tool["name"] not in names), *added][-FOUND_TOOLS_SIZE:]
 

@@ -162,3 +162,56 @@ async def test_a_summary_that_fails_does_not_fail_the_turn(world):
     await world.chat("chatter " * 400, say("Quite so."))
     assert (await world.chat("more", say("Still here."))).answer == "Still here."
     assert len(summaries.requests) == 1
+
+
+async def send(world, content, message_id=None):
+    """Streams one turn, and gives its context."""
+    context = RunContext(user="alice", thread="t1")
+    message = {"messages": [{"role": "user", "content": content, "id": message_id}]}
+    async for _ in world.runtime.graph().astream(message, CONFIG, context=context, stream_mode="messages"):
+        pass
+    return context
+
+
+async def test_what_the_output_limit_cut_off_is_never_run_and_never_passes_for_whole(world):
+    cut_call = Reply(tool_calls=[("bash", '{"command": "rm -r build')], finish_reason="length")
+    script = world.model.script("too wordy", cut_call, say("The first half", finish_reason="length"))
+    context = await send(world, "too wordy")
+    assert world.sandbox.commands == []
+    assert "cut off" in script.requests[1].tool_results[0]
+    answer = (await world.runtime.graph().aget_state(CONFIG)).values["messages"][-1]
+    assert answer.text == f"The first half\n\n[{context.failure}]"
+
+
+@pytest.mark.parametrize("block", [{"type": "image", "base64": "aGk="}, {"type": "text", "text": 5}])
+async def test_a_block_that_cannot_be_sent_does_not_block_later_turns(world, block):
+    assert (await send(world, [{"type": "text", "text": "look"}, block])).failure
+    turn = await world.chat("never mind", say("Fine."))
+    assert turn.answer == "Fine."
+    assert "look" in turn.requests[0].text
+
+
+async def test_only_the_latest_images_are_sent_again(world):
+    for number in range(5):
+        await send(world, [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,pic{number}"}}])
+    sent = str((await world.chat("compare")).requests[0].messages)
+    assert [number for number in range(5) if f"pic{number}" in sent] == [2, 3, 4]
+    assert sent.count("attachment left out") == 2
+
+
+async def test_an_invented_tool_name_is_not_sent_back_in_a_form_that_providers_refuse(world):
+    turn = await world.chat("go", call("multi_tool_use.parallel"))
+    assert "multi_tool_use.parallel" not in str(turn.requests[1].messages)
+    assert "no such tool" in turn.outputs[0]
+
+
+async def test_a_message_that_replaces_an_old_one_wakes_no_earlier_slash_skill(world, audited):
+    world.skill("pay")
+    for message_id, text in [("m1", "hello"), ("m2", "/pay bob"), ("m1", "hello again")]:
+        await send(world, text, message_id)
+    assert len(audited("skill.activated")) == 1
+
+
+async def test_a_subagent_whose_slash_skill_is_refused_has_failed(world):
+    [result] = (await world.chat("go", call("task", prompt="/nothing do it"))).results
+    assert (result.status, "no skill /nothing" in result.text) == ("error", True)

@@ -5,7 +5,7 @@ import pytest
 from skillberth_gateway.agent.tools.mcp import tool_name
 from tests.support.canary import CANARY, traces_of
 from tests.support.mcp_server import DocsServer
-from tests.support.model_server import call
+from tests.support.model_server import call, fail
 
 pytestmark = pytest.mark.slow
 
@@ -76,3 +76,10 @@ async def test_a_server_that_is_down_or_a_tool_that_fails_stops_nothing_else(wor
     assert "The MCP server down failed" in turn.outputs[0]
     assert "in-the-url" not in turn.outputs[0]
     assert (turn.results[1].status, "read-only" in turn.outputs[1]) == ("error", True)
+
+
+async def test_a_found_tool_whose_schema_the_model_refuses_does_not_block_the_thread(world, docs):
+    world.configure(mcpServers={"docs": {"url": docs.url}})
+    refused = await world.chat("go", SEARCH, fail(400, "Invalid schema"))
+    assert FIND in refused.requests[-1].tools
+    assert FIND not in (await world.chat("go on")).requests[0].tools

@@ -117,6 +117,7 @@ class Witness(BaseCallbackHandler):
         return super().__getattribute__(name)
 
 
+@pytest.mark.slow
 async def test_a_secret_leaves_no_trace_through_success_errors_a_cancel_and_a_subagent(world, caplog):
     caplog.set_level(logging.DEBUG)
     world.skill("tides", secrets=["TIDE_KEY"])

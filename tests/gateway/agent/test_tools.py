@@ -2,7 +2,12 @@ import io
 import json
 import zipfile
 
+import pytest
+
 from skillberth.client import SandboxGoneError
+from skillberth.models import ModelSettings, chat_model
+from skillberth_gateway.agent import Settings
+from skillberth_gateway.agent.tools.toolbox import built_in_tools
 from tests.support.model_server import call, calls
 
 WORKSPACE = "/mnt/user-data/workspace"
@@ -166,3 +171,11 @@ async def test_a_review_takes_a_folder_an_archive_and_inline_text(world):
     facts = [json.loads(output)["facts"] for output in (await world.chat("go", reviews)).outputs]
     assert [each["subject"]["source"] for each in facts] == ["local_directory", "archive", "inline"]
     assert all("resource.missing" in [finding["rule_id"] for finding in each["findings"]] for each in facts)
+
+
+@pytest.mark.slow
+def test_the_tool_schemas_convert_to_anthropics_form():
+    model = chat_model(ModelSettings(name="anthropic:claude-sonnet-4-5", options={"api_key": "unused"}))
+    tools = built_in_tools(Settings(), None)
+    converted = model.bind_tools([tool.schema for tool in tools]).kwargs["tools"]
+    assert {each["name"]: each["input_schema"] for each in converted} == {t.name: t.parameters for t in tools}

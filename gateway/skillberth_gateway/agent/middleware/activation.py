@@ -4,6 +4,7 @@ import posixpath
 from typing import Any
 
 from langchain.agents.middleware import ModelResponse
+from langchain_core.messages import HumanMessage
 
 from skillberth.audit import Action
 from skillberth_gateway.agent.middleware.base import CallModel, Middleware, Request, Response
@@ -17,6 +18,8 @@ class Activation(Middleware):
         run = request.runtime.context.run
         assert run is not None
         if run.step is None and (refusal := await _activate(run, request)):
+            if run.context.parent:
+                run.context.failure = refusal  # the task was not done
             return ModelResponse([history.notice(refusal, "refused")])
         library, state = run.agent.library, dict[str, Any](request.state)
         read = [posixpath.dirname(entry["path"]) for entry in state.get("skill_context", ())]
@@ -27,8 +30,9 @@ class Activation(Middleware):
 
 async def _activate(run: Run, request: Request) -> str | None:
     """Takes up the slash skill, if the user named one. Returns why not, if it cannot be used."""
-    at = history.latest_question(request.messages)
-    name = None if at is None else slash.requested_skill(request.messages[at].text)
+    # Only the message that starts this run counts, so an earlier turn's skill can never wake.
+    last = request.messages[-1]
+    name = slash.requested_skill(last.text) if isinstance(last, HumanMessage) else None
     if name is None:
         return None
     library, viewer = run.agent.library, run.viewer()

@@ -2,13 +2,16 @@
 
 import asyncio
 import logging
+import re
 import traceback
 import uuid
 from collections.abc import Awaitable
+from typing import Any
 
-from langchain.agents.middleware import ModelResponse
+from langchain.agents.middleware import ExtendedModelResponse, ModelResponse
 from langchain_core import exceptions
 from langchain_core.messages import AIMessage, ToolCall
+from langgraph.types import Command
 
 from skillberth.errors import SkillberthError
 from skillberth_gateway.agent.context import RunContext
@@ -51,7 +54,9 @@ class Endings(Middleware):
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
 
-    async def awrap_model_call(self, request: Request, handler: CallModel) -> Response:
+    async def awrap_model_call(
+        self, request: Request, handler: CallModel
+    ) -> Response | ExtendedModelResponse[Any]:
         run = self._run(request)
         limit = self._agent.settings.max_steps
         if run.steps >= limit:
@@ -69,6 +74,11 @@ class Endings(Middleware):
             _mend_calls(reply, run.step)
             if not (reply.tool_calls or reply.text.strip()):
                 return _fail(run, f"The model gave an empty answer. {_AGAIN}")
+            if not reply.tool_calls and _was_cut_off(reply):
+                run.context.failure = (
+                    "The answer broke off at the model's output limit. Send a message to go on."
+                )
+                reply.content = f"{reply.text}\n\n[{run.context.failure}]"
         return response
 
     def _run(self, request: Request) -> Run:
@@ -94,29 +104,44 @@ async def _surely_cancellable(call: Awaitable[Response]) -> Response:
             await asyncio.wait([task], timeout=0.1)
 
 
+def _was_cut_off(reply: AIMessage) -> bool:
+    about = reply.response_metadata
+    reason = str(about.get("finish_reason") or about.get("stop_reason") or about.get("status"))
+    return reason.lower().startswith(("length", "max_tokens", "model_context_window", "incomplete"))
+
+
 def _mend_calls(reply: AIMessage, step: Step) -> None:
-    """A call whose arguments are not JSON would end the run in silence. This lets the model try again."""
+    """Turns calls that must not run into ones that get an error, so that the model can try again."""
     for broken in reply.invalid_tool_calls:
         call_id = broken["id"] or uuid.uuid4().hex
-        reply.tool_calls.append(
-            ToolCall(name=broken["name"] or "unnamed", args={}, id=call_id, type="tool_call")
-        )
-        step.malformed_calls.add(call_id)
+        reply.tool_calls.append(ToolCall(name=broken["name"] or "", args={}, id=call_id, type="tool_call"))
+        step.malformed_calls[call_id] = "The arguments were not valid JSON, so nothing ran. Call it again."
     reply.invalid_tool_calls = []
     for call in reply.tool_calls:
         call["id"] = call["id"] or uuid.uuid4().hex
+        # Providers refuse a history that holds a name outside their alphabet.
+        call["name"] = re.sub(r"[^A-Za-z0-9_-]", "_", call["name"])[:64] or "unnamed"
+    # LangChain completes JSON that breaks off, and `rm -r build/tmp` would run as `rm -r build`.
+    if reply.tool_calls and _was_cut_off(reply):
+        step.malformed_calls[str(reply.tool_calls[-1]["id"])] = (
+            "The call was cut off at your output limit, so nothing ran. Do it in smaller parts."
+        )
 
 
-def _model_failure(run: Run, error: Exception) -> Response:
+def _model_failure(run: Run, error: Exception) -> Response | ExtendedModelResponse[Any]:
     known = isinstance(error, exceptions.ModelError)
     detail = f"{type(error).__name__}: {error}" if known else "".join(traceback.format_exception(error))
     _log.warning(
         "The model call failed",
         extra={"run": run.context.run_id, "error": clip(run.context.mask(detail), 4000)},
     )
-    text = next((text for kinds, text in _CAUSES if isinstance(error, kinds)), f"The model failed. {_AGAIN}")
-    rejected = isinstance(error, exceptions.ModelInvalidRequestError | exceptions.ContextOverflowError)
-    return _fail(run, text, history.REJECTED if rejected else "error")
+    text = next((text for kinds, text in _CAUSES if isinstance(error, kinds)), None)
+    if isinstance(error, exceptions.ModelInvalidRequestError | exceptions.ContextOverflowError):
+        # The cause may be the schema of a tool that was found, and it would be sent at every later call.
+        return ExtendedModelResponse(
+            _fail(run, str(text), history.REJECTED), Command(update={"found_tools": []})
+        )
+    return _fail(run, text) if text else _fail(run, f"The model failed. {_AGAIN}", history.UNEXPLAINED)
 
 
 def _fail(run: Run, text: str, kind: str = "error") -> Response:

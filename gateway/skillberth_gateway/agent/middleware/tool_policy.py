@@ -35,8 +35,8 @@ class ToolPolicyGate(Middleware):
             # A stored call is being resumed, and the decision that it was made under is gone.
             return tool_error(request, INTERRUPTED)
         run, step = current(context)
-        if call["id"] in step.malformed_calls:
-            return tool_error(request, "The arguments were not valid JSON, so nothing ran. Call it again.")
+        if problem := step.malformed_calls.get(str(call["id"])):
+            return tool_error(request, problem)
         if call["name"] not in step.tools:
             offered = ", ".join(name for name in step.tools if step.policy.offers(name))
             return tool_error(request, f"There is no such tool. You have: {offered}.")

@@ -11,9 +11,11 @@ from skillberth_gateway.agent.state import Summary
 
 NOTICE = "skillberth_notice"  # in response_metadata of a reply that the model did not write
 REJECTED = "rejected"
+UNEXPLAINED = "unexplained"
 INTERRUPTED = "The run was interrupted before this call returned. It may or may not have taken effect."
 
 _EXCERPT = 4000
+_MESSAGES_WITH_MEDIA = 3
 
 
 def notice(text: str, kind: str) -> AIMessage:
@@ -55,12 +57,31 @@ def repaired(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
         if isinstance(message, AIMessage):
             awaited.update({call["id"]: call["name"] for call in message.tool_calls})
             awaited.update({call["id"]: call["name"] for call in message.invalid_tool_calls})
-        if message.response_metadata.get(NOTICE) == REJECTED and view and isinstance(view[-1], HumanMessage):
-            view[-1] = _with_text(view[-1], clip(view[-1].text, _EXCERPT) or "(no text)")
+        ending = message.response_metadata.get(NOTICE)
+        if ending in (REJECTED, UNEXPLAINED) and view and isinstance(view[-1], HumanMessage):
+            text = _text_alone(view[-1])
+            view[-1] = _with_text(view[-1], clip(text, _EXCERPT) if ending == REJECTED else text)
         blank = not (message.content.strip() if isinstance(message.content, str) else message.content)
         view.append(_with_text(message, "(no text)") if blank and not awaited else message)
     close_calls()
+    return _with_recent_media_only(view)
+
+
+def _with_recent_media_only(view: list[AnyMessage]) -> list[AnyMessage]:
+    """An image counts as few tokens, so no summary would come before the request is too large."""
+    holders = [at for at, message in enumerate(view) if isinstance(message, HumanMessage) and _media(message)]
+    for at in holders[:-_MESSAGES_WITH_MEDIA]:
+        view[at] = _with_text(view[at], _text_alone(view[at]))
     return view
+
+
+def _media(message: AnyMessage) -> int:
+    blocks = message.content if isinstance(message.content, list) else []
+    return sum(isinstance(block, dict) and block.get("type") != "text" for block in blocks)
+
+
+def _text_alone(message: AnyMessage) -> str:
+    return (message.text + "\n[attachment left out]" * _media(message)).strip() or "(no text)"
 
 
 def start_of_rest(messages: Sequence[AnyMessage], summary: Summary | None) -> int:

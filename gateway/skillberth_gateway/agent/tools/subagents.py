@@ -32,11 +32,10 @@ def task_tool(subagent: CompiledStateGraph[Any, RunContext, Any, Any]) -> Tool:
         context = run.context.for_subagent(skills)
         async with run.subagent_slots:
             state = await subagent.ainvoke({"messages": [HumanMessage(prompt)]}, _CONFIG, context=context)
+        answer = state["messages"][-1].text
         update = {"artifacts": state["artifacts"]} if state.get("artifacts") else {}
         if context.failure:
-            return Result(
-                f"Error: the subagent did not finish. {context.failure}", failed=True, update=update
-            )
-        return Result(state["messages"][-1].text, update=update)
+            return Result(f"Error: the subagent did not finish. {answer}", failed=True, update=update)
+        return Result(answer, update=update)
 
     return task
