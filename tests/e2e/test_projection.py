@@ -53,7 +53,7 @@ def test_a_sandbox_holds_exactly_its_grant_with_bytes_execute_bits_and_sibling_l
         f"./integrations/tides/{pack}",
     }
     assert box.run(f"/mnt/skills/public/{public}/scripts/run.sh").stdout == "\ufeff潮\r\n"
-    assert "Read-only" in box.run(f"echo x >>/mnt/skills/custom/{mine}/SKILL.md").stderr
+    assert "Read-only" in box.run(f"rm /mnt/skills/custom/{mine}/SKILL.md").stderr
     assert box.out("ls -A /mnt/skills").split() == ["custom", "integrations", "legacy", "public"]
 
 

@@ -54,15 +54,19 @@ def test_a_state_is_acknowledged_once_the_broker_has_it_and_again_after_the_brok
     assert "token-of-alice" not in pod.log()
 
 
-def test_a_broker_that_does_not_take_a_revocation_is_cut_off_and_reported(own_pod):
+def test_a_revocation_is_not_acknowledged_until_a_stalled_broker_has_taken_it(own_pod):
     pod = own_pod.start_keeper()
     pod.put_state(integrations={"gh": integration()})
     with Broker(pod, "gh") as broker:
         broker.answer(broker.receive()["serial"])
         until(lambda: pod.report()["brokers"]["gh"]["ready"])
-        report = pod.put_state().json()["brokers"]["gh"]
+        assert [pod.put_state().status_code for _ in "12"] == [500, 500]
+        report = pod.report()["brokers"]["gh"]
         assert (report["ready"], "did not take its state" in report["error"]) == (False, True)
         assert (broker.receive()["integration"], broker.receive()) == (None, None)
+    with Broker(pod, "gh") as broker:
+        broker.answer(broker.receive()["serial"])
+        assert pod.put_state().status_code == 200
 
 
 def test_a_brokers_event_gets_its_identity_from_the_keeper_and_holds_no_request_secret(own_pod):

@@ -142,6 +142,7 @@ def test_commands_still_run_after_the_workspace_was_deleted(pod):
         ({"command": "true", "env": {"A=B": "hidden"}}, 422, "no `=`"),
         ({"command": "true", "env": {"A": ["hidden"]}}, 422, "`env.A` must be a string"),
         ({"command": "true", "env": {"A": "hidden" * 30_000}}, 413, "over 120 KiB"),
+        ({"command": "true", "env": {f"V{n}": "hidden" for n in range(257)}}, 413, "over 256 variables"),
         ({"command": "true", "hard_timeout": -1}, 422, "`hard_timeout` must be above 0"),
         ({"command": "true", "hard_timeout": float("nan")}, 422, "`hard_timeout` must be above 0"),
         ({"command": "true", "async_mode": True}, 422, "Use /v1/bash/stream"),

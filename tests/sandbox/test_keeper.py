@@ -113,6 +113,18 @@ def test_in_init_container_mode_commands_get_the_current_token_until_it_is_withd
 
 
 @pytest.mark.slow
+def test_large_commands_in_flight_are_bounded_and_small_ones_still_run(pod):
+    large = {"command": "sleep 60", "unknown": "x" * 4_000_000}
+    calls = [pod.begin("/v1/bash/stream", large) for _ in range(4)]
+    responses = [call.getresponse() for call in calls]
+    assert [response.status for response in responses] == [200] * 4
+    assert pod.refusal("bash/exec", **large)[0] == 503
+    assert pod.bash("echo small")["stdout"] == "small\n"
+    for each in (*responses, *calls):
+        each.close()
+
+
+@pytest.mark.slow
 def test_a_warm_pod_runs_nothing_until_it_is_bound_and_then_holds_only_the_grant(own_pod):
     pod = own_pod.start_runner().start_keeper()
     assert not pod.report()["configured"]
@@ -216,9 +228,12 @@ def test_a_renewed_certificate_and_authority_are_used_without_a_restart(own_pod)
 
 
 @pytest.mark.slow
-def test_keeper_and_runner_stop_when_asked(own_pod):
+def test_a_stopping_keeper_ends_and_audits_the_commands_in_flight(own_pod):
     pod = own_pod.serve()
-    pod.bash("true")
+    call = pod.begin("/v1/bash/exec", {"command": "touch started; sleep 60"})
+    until((pod.workspace / "started").exists)
     pod.keeper.terminate()
+    assert (call.getresponse().status, pod.keeper.wait(20)) == (502, 0)
+    assert json.loads(pod.log().splitlines()[-1])["audit"]["details"]["status"] == "lost"
     pod.runner.terminate()
-    assert (pod.keeper.wait(20), pod.runner.wait(20)) == (0, 0)
+    assert pod.runner.wait(20) == 143

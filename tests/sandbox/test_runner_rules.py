@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from skillberth_sandbox import runner
 from skillberth_sandbox.install import install
-from skillberth_sandbox.runner import environment, pressure
+from skillberth_sandbox.runner import environment, pressure, shells
 from skillberth_sandbox.runner.output import Capped
 
 
@@ -92,6 +92,13 @@ def test_only_a_limit_that_was_hit_during_the_command_is_named(tmp_path, file, c
 def test_a_system_error_becomes_advice(code, status, words):
     refusal = pressure.explain(OSError(code, os.strerror(code), "/a"))
     assert (refusal.status, words in str(refusal)) == (status, True)
+
+
+@pytest.mark.parametrize("shell", ["bash", "sh"])
+def test_a_kept_shell_runs_nothing_when_it_cannot_enter_the_folder(shell, tmp_path):
+    script = shells._script("touch wrong", "/absent", {}) + shells._script("touch right", str(tmp_path), {})
+    result = subprocess.run([shell], input=script, cwd=tmp_path, capture_output=True, timeout=20)
+    assert (os.listdir(tmp_path), b"/absent" in result.stderr) == (["right"], True)
 
 
 def test_an_image_without_python_exits_127_and_says_so(tmp_path):

@@ -35,6 +35,7 @@ class BrokerLink:
         self._state: BrokerState | None = None
         self._settled = asyncio.Event()  # no connected broker is behind
         self._settled.set()
+        self._stalled = False
         self.report = _ABSENT
 
     async def run(self) -> None:
@@ -49,14 +50,16 @@ class BrokerLink:
             self._state = BrokerState(type="state", serial=serial, binding=binding, integration=integration)
             self._send()
 
-    async def taken(self) -> None:
-        """A broker that does not answer is cut off and reported, and gets the state when it dials again."""
+    async def taken(self) -> bool:
+        """False while a stalled broker may still act on an older state. It is cut off and must dial again."""
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
                 await self._settled.wait()
         except TimeoutError:
             _log.warning("a broker did not take its state", extra={"integration": self._name})
             self._disconnect(f"The broker did not take its state within {ANSWER_SECONDS:g} s.")
+            self._stalled = True
+        return not self._stalled
 
     def _send(self) -> None:
         if self._writer and self._state:
@@ -104,12 +107,13 @@ class BrokerLink:
             version, error = (self._clean(message.get(name)) for name in ("version", "error"))
             self._set_report(BrokerReport(ready=message["ready"] is True, version=version, error=error))
             if up_to_date:
+                self._stalled = False
                 self._settled.set()
 
     def _clean(self, value: Any) -> Any:
         """Bounds what a call's arguments put in an event, and masks the request secrets among them."""
         if isinstance(value, str):
-            return self._activity.mask(value)[:_MAX_TEXT]
+            return self._activity.excerpt(value, _MAX_TEXT)
         if isinstance(value, list):
             return [self._clean(item) for item in value[:_MAX_ITEMS]]
         if isinstance(value, dict):

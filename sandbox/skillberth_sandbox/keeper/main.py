@@ -45,6 +45,6 @@ async def _serve(root: Path, port: int) -> None:
         tasks.create_task(listener.accept(socket, identity, server))
         _log.info("listening", extra={"port": socket.getsockname()[1]})
         await stop.wait()
-        await keeper.journal.hand_over(_FAREWELL_SECONDS)
+        await keeper.stop(_FAREWELL_SECONDS)
         logging.shutdown()
         os._exit(0)  # everything on disk is safe against a kill, so there is nothing to wait for

@@ -5,7 +5,8 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -23,6 +24,10 @@ STALL_SECONDS = 120.0
 _RUNNER_WAIT_SECONDS = 3.0
 _DEADLINE_SLACK_SECONDS = 15.0
 _LOGGED_CHARACTERS = 4096
+# A command is held whole, to audit it.
+_MAX_WAITING_CALLS = 4 * wire.MAX_CALLS
+_MAX_BUFFERED = 16 * MIB
+_SMALL_COMMAND = 64 * 1024
 
 _SHELL = "/v1/shell/exec"
 _COMMAND_PATHS = (_SHELL, "/v1/bash/exec", "/v1/bash/stream")
@@ -37,10 +42,15 @@ _LOST = (
 _KILLED_EXIT_CODE = 137
 
 
-async def read_body(request: web.BaseRequest, limit: int) -> bytes:
+async def read_body(
+    request: web.BaseRequest, limit: int, admit: Callable[[int], None] | None = None
+) -> bytes:
+    """`admit` is told the size so far, and may refuse."""
     body = bytearray()
     async for chunk in _chunks(request):
         body += chunk
+        if admit:
+            admit(len(body))
         if len(body) > limit:
             raise RefusedError(413, f"The request is over {limit // MIB} MiB. Send large data as a file.")
     return bytes(body)
@@ -58,9 +68,11 @@ async def _chunks(request: web.BaseRequest) -> AsyncIterator[bytes]:
 
 async def relay(keeper: Keeper, request: web.BaseRequest) -> web.StreamResponse:
     with keeper.activity.visit(request.headers.get(RUN_HEADER, "")[:128] or None) as visit:
+        if keeper.activity.calls() > _MAX_WAITING_CALLS:
+            raise RefusedError(503, "The sandbox has too many calls waiting. Nothing ran; try again.")
         command, body = None, b""
         if request.method == "POST" and request.path in _COMMAND_PATHS:
-            body = await read_body(request, MAX_REQUEST)
+            body = await read_body(request, MAX_REQUEST, partial(_hold, keeper, visit))
             try:
                 command = Command(body, kept_shell=request.path == _SHELL)
             except CallError as error:
@@ -75,6 +87,12 @@ async def relay(keeper: Keeper, request: web.BaseRequest) -> web.StreamResponse:
                 raise RefusedError(503, f"The sandbox {state}. Nothing ran; try again.") from None
             exchange = _Exchange(keeper, request, channel)
             return await (exchange.run_command(command, body, visit) if command else exchange.transfer())
+
+
+def _hold(keeper: Keeper, visit: Visit, size: int) -> None:
+    visit.buffered = size
+    if size > _SMALL_COMMAND and keeper.activity.buffered() > _MAX_BUFFERED:
+        raise RefusedError(503, "The sandbox has too many large commands in flight. Nothing ran; try again.")
 
 
 class _Exchange:
@@ -93,7 +111,7 @@ class _Exchange:
         identifier = os.urandom(6).hex()
         details = {
             "id": identifier,
-            "command": keeper.activity.mask(command.text)[:_LOGGED_CHARACTERS],
+            "command": keeper.activity.excerpt(command.text, _LOGGED_CHARACTERS),
             "length": len(command.text),
             "env": sorted(command.env)[:64],
             "keptShell": self._request.path == _SHELL,

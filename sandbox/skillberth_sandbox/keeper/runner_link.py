@@ -69,15 +69,15 @@ class RunnerLink:
         self._on_change = on_change
         self._idle: list[socket.socket] = []
         self._offered = asyncio.Event()
-        self._open = 0
+        self._open: set[socket.socket] = set()
 
     @property
     def connected(self) -> bool:
-        return self._open > 0
+        return bool(self._open)
 
     async def run(self) -> None:
         async for connection in listener.connections(self._socket):
-            if self._open >= 2 * wire.MAX_CALLS:
+            if len(self._open) >= 2 * wire.MAX_CALLS:
                 connection.close()
                 await asyncio.sleep(0.01)
                 continue
@@ -85,7 +85,14 @@ class RunnerLink:
             # The runner speaks only when spoken to, so an idle connection is readable only at its end.
             asyncio.get_running_loop().add_reader(connection, self._discard, connection)
             self._offered.set()
-            self._count(1)
+            self._open.add(connection)
+            if len(self._open) == 1:
+                self._on_change()
+
+    def hang_up(self) -> None:
+        for connection in self._open - set(self._idle):
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
 
     @contextlib.asynccontextmanager
     async def channel(self, seconds: float) -> AsyncIterator[Channel]:
@@ -110,10 +117,6 @@ class RunnerLink:
         asyncio.get_running_loop().remove_reader(connection)
         asyncio.get_running_loop().remove_writer(connection)
         connection.close()
-        self._count(-1)
-
-    def _count(self, step: int) -> None:
-        was_connected = self.connected
-        self._open += step
-        if self.connected != was_connected:
+        self._open.remove(connection)
+        if not self._open:
             self._on_change()

@@ -98,10 +98,19 @@ class Keeper:
         for name, link in self._brokers.items():
             link.offer(binding, state["integrations"].get(name))
         await self._project(partial(self._projection.desire, state["skills"]), publish=True)
-        await asyncio.gather(*(link.taken() for link in self._brokers.values()))
+        taken = await asyncio.gather(*(link.taken() for link in self._brokers.values()))
         self._configured = True
         if binding:
             self.serving.set()
+        if stalled := [name for name, done in zip(self._brokers, taken, strict=True) if not done]:
+            raise RefusedError(500, f"The broker of {', '.join(stalled)} has not taken the state.")
+
+    async def stop(self, seconds: float) -> None:
+        """Ends the calls in flight, so that each has its last event, and lets the operator collect."""
+        self.serving.clear()
+        self.runner.hang_up()
+        await self.activity.quiet(seconds / 2)
+        await self.journal.hand_over(seconds)
 
     async def receive(self, bundles: list[tuple[str, bytes]], *, last: bool) -> None:
         def write() -> None:

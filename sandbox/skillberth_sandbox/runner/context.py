@@ -41,8 +41,8 @@ class Context:
             with contextlib.suppress(OSError):  # a command may have removed it
                 os.makedirs(self.workspace, exist_ok=True)
             return self.workspace if os.access(self.workspace, os.X_OK) else "/"
-        if not os.path.isdir(folder := self.path(given)):
-            raise CallError(400, f"`exec_dir` {folder} is not a folder.")
+        if not os.path.isdir(folder := self.path(given)) or not os.access(folder, os.X_OK):
+            raise CallError(400, f"`exec_dir` {folder} is not a folder that a command can enter.")
         return folder
 
     def remarks(self, command: Command, ending: Ending, counts: list[int], exit_code: int | None) -> str:

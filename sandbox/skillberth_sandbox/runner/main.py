@@ -35,11 +35,12 @@ def main(keeper: str = "/run/skillberth/keeper/keeper.sock", user_data: str = "/
     context = Context(env, f"{user_data}/workspace")
     Server(context, keeper).start()
     context.processes.reap_until_stopped()
-    os._exit(0)
+    # If every container exits with 0, the kubelet calls an evicted Pod Succeeded and drops the reason.
+    os._exit(128 + signal.SIGTERM)
 
 
 def _shield() -> None:
-    """Keeps commands from reading the dropped variables in /proc/1/environ, or earlier calls in memory."""
+    """Keeps commands from reading the dropped variables in /proc/1/environ, and adopts orphans."""
     import ctypes  # small images may lack it
 
     prctl = ctypes.CDLL(None).prctl

@@ -8,6 +8,7 @@ from typing import Any
 MIB = 1024 * 1024
 MAX_REQUEST = 4 * MIB
 MAX_ARGUMENT = 120 * 1024  # the kernel takes 128 KiB for one argument or variable
+MAX_VARIABLES = 256
 DEFAULT_DEADLINE = 600.0
 MAX_DEADLINE = 24 * 3600
 DEFAULT_OUTPUT = MIB
@@ -72,6 +73,10 @@ class Fields:
 
     def variables(self, name: str) -> dict[str, str | None]:
         variables: dict[str, str | None] = self._get(name, (dict,), "an object of strings", {})
+        if len(variables) > MAX_VARIABLES:
+            raise CallError(
+                413, f"`{name}` has over {MAX_VARIABLES} variables. Write them to a file instead."
+            )
         for key, value in variables.items():
             if not key or "=" in key or len(key) > 256:
                 raise CallError(422, f"A name in `{name}` must have 1 to 256 characters and no `=`.")

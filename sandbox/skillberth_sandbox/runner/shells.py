@@ -75,12 +75,11 @@ def _script(command: str, folder: str, env: dict[str, str]) -> bytes:
     """
     names = [name for name in env if name.isascii() and name.isidentifier()]
     before = [f"export {name}={shlex.quote(env[name])}" for name in names]
-    if folder:
-        before.append(f"cd -- {shlex.quote(folder)}")
+    enter = f"\\command cd -- {shlex.quote(folder)} && " if folder else ""
     after = ['\\command printf \'%s %s\\0\' "$?" "${PWD-}" >&0', *(f"unset {name}" for name in names)]
     return os.fsencode(
         f"{{ {'; '.join([':', *before])}; }} 2>/dev/null\n"
-        f"\\command eval {shlex.quote(command)} </dev/null\n\n"
+        f"{enter}\\command eval {shlex.quote(command)} </dev/null\n\n"
         f"{{ {'; '.join(after)}; }} 2>/dev/null\n"
     )
 
