@@ -139,7 +139,19 @@ class Cluster:
             "items"
         ]
 
+    def wait_container(self, pod, container):
+        """A sandbox serves up to a second before the kubelet reports its containers."""
+        wait_for(lambda: "containerID" in self._container(pod, container), 60, f"{container} to start")
+
+    def _container(self, pod, container):
+        statuses = self.get("Pod", pod)["status"]["containerStatuses"]
+        return next(each for each in statuses if each["name"] == container)
+
     def log(self, pod, container):
+        self.wait_container(pod, container)
+        return self._log(pod, container)
+
+    def _log(self, pod, container):
         return self.call("GET", "Pod", f"{pod}/log", params={"container": container}).text
 
     def logs(self, labels=""):
@@ -149,7 +161,7 @@ class Cluster:
             for container in (*pod["spec"].get("initContainers", ()), *pod["spec"]["containers"]):
                 name = pod["metadata"]["name"]
                 try:
-                    found[f"{name}/{container['name']}"] = self.log(name, container["name"])
+                    found[f"{name}/{container['name']}"] = self._log(name, container["name"])
                 except RefusedError as error:
                     if error.status not in (400, 404):
                         raise

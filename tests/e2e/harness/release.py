@@ -178,6 +178,7 @@ class Release(Cluster):
 
     def signal_container(self, pod, container, signal):
         """Sends a signal from the node, so that process 1 cannot ignore it. Gives the container's id."""
+        self.wait_container(pod, container)
         identity = self._container(pod, container)["containerID"]
         on_kind = os.environ["SKILLBERTH_CLUSTER"] == "kind"
         node = ("docker", "exec", "skillberth-control-plane") if on_kind else ()
@@ -193,8 +194,3 @@ class Release(Cluster):
             return now["containerID"] != before or "running" not in now["state"]
 
         wait_for(ended, 60, f"{container} to end")
-
-    def _container(self, pod, container):
-        return next(
-            each for each in self.get("Pod", pod)["status"]["containerStatuses"] if each["name"] == container
-        )
