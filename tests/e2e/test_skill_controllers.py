@@ -118,14 +118,16 @@ async def test_the_model_is_asked_once_for_each_digest_and_a_bad_answer_blocks(k
             "model": {"name": "scripted", "baseUrl": model.url},
             "skillScan": {"modelReview": {"enabled": True}},
         }
+        async with operator(kube):
+            await settled(kube, "dock", source=inline("dock", "Fine."))
         odd = model.script("Odd.", say(block))
         async with operator(kube, **values):
             status = await settled(kube, "tide", "ScanBlocked", source=inline("tide", "Odd."))
             assert status["findings"][0]["message"] == "It misleads the user."
-            undecided = await settled(kube, "dock", "ScanBlocked", source=inline("dock", "Fine."))
+            undecided = await settled(kube, "dock", "ScanBlocked")
             assert "digest" not in undecided
             model.script("Fine.", say('{"decision": "allow"}'))
-            await settled(kube, "dock")
+            assert "digest" in await settled(kube, "dock")
         async with operator(kube, **values):
             await settled(kube, "copy", "ScanBlocked", source=inline("tide", "Odd."), category="legacy")
             await settled(kube, "tide", source=inline("tide", "Odd."), waivers=[waiver])

@@ -472,6 +472,10 @@ spec:
                 pattern: ^sha256:[0-9a-f]{64}$
                 type: string
                 description: The last bundle admitted. It is served unless another Skill holds the name or the path.
+              recheckPending:
+                type: boolean
+                description: True while that bundle is held back, because judging it under changed rules has not
+                  yet finished.
               latest:
                 properties:
                   revision:

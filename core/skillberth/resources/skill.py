@@ -153,6 +153,8 @@ class SkillStatus(Status):
     """The value of the annotation skillberth.dev/refresh that was last acted on."""
     admitted_digest: Digest | None = None
     """The last bundle admitted. It is served unless another Skill holds the name or the path."""
+    recheck_pending: bool | None = None
+    """True while that bundle is held back, because judging it under changed rules has not yet finished."""
     latest: SourceVersion | None = None
     """The newest version of the source that got a verdict, good or bad."""
     model_reviews: list[ModelReview] = Field(default_factory=list)

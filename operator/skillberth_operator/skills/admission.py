@@ -19,6 +19,7 @@ from skillberth_operator.skills.jobs import Package, Rules
 from skillberth_operator.skills.pack_plan import WARNINGS_ANNOTATION, pack_of
 from skillberth_operator.skills.reviews import ReviewError, Reviews, findings_of
 from skillberth_operator.skills.skill_state import Failed, Judged, Outcome, Unchanged, Work
+from skillberth_operator.skills.worker import WorkerError
 from skillberth_operator.skills.workshop import Workshop, remote_source
 from skillberth_operator.sources.fetch import RemoteSource, without_downgrade
 
@@ -29,6 +30,10 @@ _scan_seconds = Histogram("skillberth_scan_seconds", "Time to judge a package, w
 fetches = Counter("skillberth_source_fetches_total", "Reads of a remote source or a volume.", ["result"])
 
 
+class _NoVerdictError(SkillberthError):
+    """The package was read, but the scan or the review did not finish."""
+
+
 class Admitter:
     def __init__(self, workshop: Workshop) -> None:
         self._workshop = workshop
@@ -36,6 +41,7 @@ class Admitter:
         self._bundles = workshop.context.bundles
         # These bound how many packages are in memory at once.
         self._inline_gate, self._bundle_gate = asyncio.Semaphore(4), asyncio.Semaphore(4)
+        self._recheck_gate = asyncio.Semaphore(4)
         self._bulk_gate = asyncio.Semaphore(3)
         self._fetch_gate = asyncio.Semaphore(4)
         self._poll_gate = asyncio.Semaphore(2)  # fewer than the fetch workers: a new Skill finds one free
@@ -58,8 +64,8 @@ class Admitter:
                 return Outcome(work, rechecked, _failure(error))
 
     def _gate(self, skill: Obj, work: Work) -> asyncio.Semaphore:
-        if work.recheck:  # an edit may take a waiver back, which must not wait for a pack
-            return self._bulk_gate if is_observed(skill) else self._bundle_gate
+        if work.recheck:  # an edit may take a waiver back, which must wait for no other work
+            return self._bulk_gate if is_observed(skill) else self._recheck_gate
         if skill_state.is_remote(skill):
             return self._poll_gate if is_observed(skill) else self._fetch_gate
         if is_bulk(skill):
@@ -107,6 +113,12 @@ class Admitter:
         return await self._store(judged, package, self._workshop.bulk_writes)
 
     async def _judge(self, skill: Obj, spec: SkillSpec, package: Package) -> Judged:
+        try:
+            return await self._scan_and_review(skill, spec, package)
+        except (WorkerError, ReviewError, ModelError) as error:
+            raise _NoVerdictError(str(error)) from None
+
+    async def _scan_and_review(self, skill: Obj, spec: SkillSpec, package: Package) -> Judged:
         model = self._settings.review_model
         review = self._reviews.known(package.digest) if model else None
         rules = Rules(self._settings.scan, spec.waivers, spec.overrides, findings_of(review))
@@ -153,5 +165,5 @@ def _invalid(error: PackageError) -> Judged:
 
 
 def _failure(error: SkillberthError) -> Failed:
-    reason = "ScanBlocked" if isinstance(error, ReviewError | ModelError) else "FetchFailed"
+    reason = "ScanBlocked" if isinstance(error, _NoVerdictError) else "FetchFailed"
     return Failed(reason, str(error))

@@ -9,8 +9,7 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_LONGEST_BACKOFF = 300
-_PAUSE_AFTER_ERROR = 3
+_PAUSE_AFTER_ERROR = 10
 
 
 @dataclass(frozen=True)
@@ -52,23 +51,22 @@ class Attempts(Generic[T]):
             self.drop(name)
         return task.result()
 
-    def finish(self, name: str, *, failed: bool, interval: float | None) -> None:
-        """`interval` is None for a source that cannot change."""
+    def finish(self, name: str, *, backoff: float | None) -> None:
+        """After a failure, `backoff` is the longest wait before the next attempt. Otherwise it is None."""
         self.drop(name)
         self._due.pop(name, None)
-        failures = self._failures.pop(name, 0) + 1
-        if failed:
-            self._failures[name] = failures
-            backoff = min(2.0 ** min(failures - 1, 10), _LONGEST_BACKOFF, interval or _LONGEST_BACKOFF)
-            self._due[name] = time.monotonic() + backoff
+        failures = self._failures.pop(name, 0)
+        if backoff:
+            self._failures[name] = failures + 1
+            self._due[name] = time.monotonic() + min(2.0 ** min(failures, 16), backoff)
 
-    def seconds_to_next(self, name: str, *, failed: bool, interval: float | None) -> float | None:
-        """After a restart this is most of an interval, so that starting reads no source."""
+    def seconds_to_next(self, name: str, *, backoff: float | None, interval: float | None) -> float | None:
+        """`interval` is None for a source that cannot change. After a restart the wait is nearly the
+        longest allowed, so that starting reads no source."""
         now = time.monotonic()
-        if interval is None and not failed:
+        if (longest := min(filter(None, (backoff, interval)), default=None)) is None:
             self._due.pop(name, None)
             return None
-        longest = min(interval or _LONGEST_BACKOFF, _LONGEST_BACKOFF) if failed else interval or 0
         if self._due.get(name, float("inf")) > now + longest:
             self._due[name] = now + longest * random.uniform(0.7, 1)
         return max(self._due[name] - now, 0)

@@ -88,7 +88,8 @@ class Collector:
             if digest := part["metadata"].get("annotations", {}).get(bundle_store.DIGEST_ANNOTATION):
                 parts.setdefault(digest, []).append(part)
         _stored.set(len(parts))
-        if missing := admitted - parts.keys():
+        names = {part["metadata"]["name"] for part in listed}
+        if missing := {digest for digest in admitted if bundle_store.head_name(digest) not in names}:
             self._on_missing(missing)
         if not (expired := self._disuse.expired(parts, named_digests(skills), time.monotonic())):
             return

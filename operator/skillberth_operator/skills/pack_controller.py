@@ -66,16 +66,16 @@ class PackController:
         if attempt:
             pack = pack_state.with_outcome(stored, self._attempts.result(name))
             await self._publish(stored, pack, members)
-            self._attempts.finish(name, failed=has_failed(pack), interval=_interval(pack))
+            self._attempts.finish(name, backoff=skill_state.longest_backoff(pack))
             return 0
         known = Version()
         if stored.get("status", {}).get("observedSpec") == inputs and not _has_drifted(stored, members):
             await self._publish(stored, stored, members)
             # A Skill fails if its bundle is lost, and only the pack can store it again.
             needs_bundles = any(_lacks_bundle(skill) for skill in members.values())
-            failed = has_failed(stored) or needs_bundles
+            backoff = skill_state.FETCH_BACKOFF if has_failed(stored) or needs_bundles else None
             if (
-                delay := self._attempts.seconds_to_next(name, failed=failed, interval=_interval(stored))
+                delay := self._attempts.seconds_to_next(name, backoff=backoff, interval=_interval(stored))
             ) != 0:
                 return delay
             if not needs_bundles:

@@ -15,7 +15,7 @@ from skillberth_operator.skills.admission import Admitter
 from skillberth_operator.skills.attempts import Attempts
 from skillberth_operator.skills.claims import Standings
 from skillberth_operator.skills.pack_plan import pack_of
-from skillberth_operator.skills.skill_state import Outcome, Work, claim_of, has_failed
+from skillberth_operator.skills.skill_state import Outcome, Work, claim_of, is_held_back
 from skillberth_operator.skills.workshop import Workshop, remote_source
 from skillberth_operator.sources.fetch import is_pinned
 from skillberth_operator.workqueue import WorkQueue
@@ -93,17 +93,19 @@ class SkillController:
             return None
         if not outcome and (attempt or self._store.get(name) is not stored):
             return None  # the attempt's end, or the change, brings it back
-        failed, interval = has_failed(skill), _interval(skill)
+        backoff = skill_state.longest_backoff(skill)
         if outcome:
-            self._attempts.finish(name, failed=failed, interval=interval)
+            self._attempts.finish(name, backoff=backoff)
             self._wake(name)
             return None
         if work is None and name in self._lost_bundle:
             work = Work(read=True)
         if work is None:
-            if (delay := self._attempts.seconds_to_next(name, failed=failed, interval=interval)) != 0:
+            if (
+                delay := self._attempts.seconds_to_next(name, backoff=backoff, interval=_interval(skill))
+            ) != 0:
                 return delay
-            work = Work(read=True, known=skill_state.known_version(skill))
+            work = skill_state.routine(skill)
         if work.read:
             self._lost_bundle.discard(name)
         self._attempts.start(name, inputs, self._admitter.perform(skill, work))
@@ -139,7 +141,8 @@ class SkillController:
             _audit(audit.Action.SKILL_ADMITTED, new, waived=waived, **details)
             if not pack_of(new):  # the pack has one Event for them all
                 self._reporter.event(new, "Admitted", f"Admitted {status['skillName']} as {digest}.")
-        withdrawn = None if digest else before.get("admittedDigest")
+        stands = digest and (is_held_back(old) or not is_held_back(new))
+        withdrawn = None if stands else before.get("admittedDigest")
         if (refusal := _new_problem(old, new, "Admitted")) or withdrawn:
             rules = {
                 f["rule"]

@@ -19,13 +19,14 @@ from skillberth_operator.skills.settings import Settings
 from skillberth_operator.sources.base import Version
 from skillberth_operator.status import next_condition, rfc3339
 
+FETCH_BACKOFF = 300
 HISTORY_LENGTH = 10
 MOST_FINDINGS = 50
 MOST_WARNINGS = 20
 
 _CONDITIONS = ("Ready", "Admitted", "Checked")
 _DECLARED = (
-    *("admittedDigest", "revision", "skillName", "description", "license"),
+    *("admittedDigest", "recheckPending", "revision", "skillName", "description", "license"),
     *("allowedTools", "requiredSecrets", "secretsAutonomous", "scanned"),
 )
 
@@ -82,8 +83,26 @@ def holds(obj: Obj, kind: str) -> bool:
     return (condition(obj, kind) or {}).get("status") == "True"
 
 
+def is_held_back(skill: Obj) -> bool:
+    return bool(skill.get("status", {}).get("recheckPending"))
+
+
 def has_failed(obj: Obj) -> bool:
-    return (condition(obj, "Checked") or {}).get("status") == "False"
+    return (condition(obj, "Checked") or {}).get("status") == "False" or is_held_back(obj)
+
+
+def longest_backoff(obj: Obj) -> float | None:
+    """None unless the last attempt failed. A scan that gave up has cost minutes, so it is repeated seldom."""
+    if not has_failed(obj):
+        return None
+    return 3600 if (condition(obj, "Checked") or {}).get("reason") == "ScanBlocked" else FETCH_BACKOFF
+
+
+def routine(skill: Obj) -> Work:
+    """A poll or a retry."""
+    if is_held_back(skill):
+        return Work(recheck=True, read=True)
+    return Work(read=True, known=known_version(skill))
 
 
 def stored_version(version: Version) -> Obj | None:
@@ -152,7 +171,7 @@ def claim_of(skill: Obj, *, served: bool = False) -> Claim | None:
 def placed(skill: Obj, rival: Claim | None, *, pending: bool) -> Obj:
     """Decides whether the admitted bundle is served, and sums everything up in Ready."""
     claim = claim_of(skill)
-    serving = claim is not None and rival is None
+    serving = claim is not None and rival is None and not is_held_back(skill)
     digest = skill["status"]["admittedDigest"] if serving else None
     skill = with_status(skill, digest=digest, path=claim.path if claim and serving else None)
     if pending:
@@ -188,11 +207,11 @@ def _failed(skill: Obj, failure: Failed, known: Version) -> Obj:
 
 
 def _rechecked(skill: Obj, result: Judged | Failed, settings: Settings) -> Obj:
-    """Content that cannot be shown to meet the new rules is withdrawn."""
-    withdrawn = with_status(skill, **dict.fromkeys(_DECLARED))
+    """Content is held back until it is shown to meet the new rules, and withdrawn if it does not."""
     if isinstance(result, Failed):
-        return _failed(withdrawn, result, Version())
-    skill = with_status(skill, **_declared(result.verdict, settings)) if result.verdict.ok else withdrawn
+        return _failed(with_status(skill, recheckPending=True), result, Version())
+    declared = _declared(result.verdict, settings) if result.verdict.ok else dict.fromkeys(_DECLARED)
+    skill = with_status(skill, **declared)
     skill = _with_review(skill, result.review)
     return _with_verdict(skill, result) if holds(skill, "Admitted") else skill
 
@@ -212,6 +231,7 @@ def _judged(skill: Obj, result: Judged, settings: Settings) -> Obj:
 def _declared(verdict: Verdict, settings: Settings) -> Obj:
     return {
         "admittedDigest": verdict.digest,
+        "recheckPending": None,
         "skillName": verdict.name,
         "description": verdict.description,
         "license": verdict.license,

@@ -45,6 +45,14 @@ def _fingerprint(target: Path, mount: Path, what: str) -> str:
     for path in sorted(paths):
         stat = path.lstat()
         hasher.update(
-            ascii((os.path.relpath(path, target), stat.st_size, stat.st_mode, stat.st_mtime_ns)).encode()
+            ascii(
+                (
+                    os.path.relpath(path, target),
+                    stat.st_size,
+                    stat.st_mode,
+                    stat.st_mtime_ns,
+                    stat.st_ctime_ns,
+                )
+            ).encode()
         )
     return f"listing:{hasher.hexdigest()[:16]}"

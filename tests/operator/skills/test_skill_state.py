@@ -107,10 +107,16 @@ def test_removing_a_waiver_withdraws_an_older_revision_that_is_still_served():
     assert skill_state.outstanding(withdrawn, SETTINGS) == Work(read=True)
 
 
-def test_content_that_cannot_be_checked_under_new_rules_is_withdrawn():
+def test_content_that_cannot_be_checked_under_new_rules_is_held_back_until_it_can():
     reviewing = Settings(review_model="model")
     skill = after(after(NEW, judged()), rechecked=Failed("ScanBlocked", "no answer"), settings=reviewing)
     assert (Entry.of(skill), skill_state.known_version(skill)) == (None, Version())
+    assert skill_state.longest_backoff(skill) == 3600
+    skill = after(skill, judged("two", binary=True), settings=reviewing)
+    assert (Entry.of(skill), skill_state.routine(skill).recheck) == (None, True)
+    assert skill_state.longest_backoff(skill)
+    skill = after(skill, Failed("FetchFailed", "down"), rechecked=judged(), settings=reviewing)
+    assert Entry.of(skill).digest == judged().verdict.digest
 
 
 def test_switching_scanning_on_rechecks_what_was_admitted_without_it():

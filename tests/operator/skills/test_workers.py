@@ -85,13 +85,26 @@ async def test_an_attempt_with_older_inputs_is_cancelled():
     await until(task.cancelled)
 
 
+async def test_an_attempt_that_raises_is_not_repeated_at_once():
+    async def work(fails):
+        if fails:
+            raise ValueError
+
+    woken = []
+    attempts = Attempts(woken.append)
+    attempts.start("raises", "", work(True))
+    attempts.start("returns", "", work(False))
+    await until(lambda: woken)
+    assert woken == ["returns"]
+
+
 def test_a_start_polls_nothing_a_failure_backs_off_and_a_pinned_source_rests():
     attempts = Attempts(lambda _: None)
-    assert 400 < attempts.seconds_to_next("tide", failed=False, interval=600) <= 600
-    assert attempts.seconds_to_next("tide", failed=False, interval=5) <= 5
-    assert attempts.seconds_to_next("pinned", failed=False, interval=None) is None
+    assert 400 < attempts.seconds_to_next("tide", backoff=None, interval=600) <= 600
+    assert attempts.seconds_to_next("tide", backoff=None, interval=5) <= 5
+    assert attempts.seconds_to_next("pinned", backoff=None, interval=None) is None
     delays = []
     for _ in range(12):
-        attempts.finish("pinned", failed=True, interval=None)
-        delays.append(round(attempts.seconds_to_next("pinned", failed=True, interval=None)))
+        attempts.finish("pinned", backoff=300)
+        delays.append(round(attempts.seconds_to_next("pinned", backoff=300, interval=None)))
     assert (delays[:3], delays[-1]) == ([1, 2, 4], 300)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from skillberth.package import PackageError
@@ -73,6 +75,15 @@ async def test_a_volume_is_read_again_only_when_its_listing_changes(mount, read)
     assert (await read(source, mounts=mounts, known=first.version)).files is None
     (mount / "tide/SKILL.md").write_text("longer text")
     assert (await read(source, mounts=mounts, known=first.version)).files == {"tide/SKILL.md": b"longer text"}
+
+
+async def test_an_edit_that_keeps_size_and_date_counts_as_a_change(mount, read):
+    source, mounts, file = VolumeSource(name="team"), {"team": mount}, mount / "tide/SKILL.md"
+    first, before = await read(source, mounts=mounts), file.stat()
+    while file.stat().st_ctime_ns == before.st_ctime_ns:  # the kernel's clock is coarse
+        file.write_text("test")
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert (await read(source, mounts=mounts, known=first.version)).files == {"tide/SKILL.md": b"test"}
 
 
 async def test_a_change_behind_a_link_counts_as_a_change(mount, read):
