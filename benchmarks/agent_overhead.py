@@ -2,14 +2,13 @@
 
 The agent's own middlewares run around a handler that answers at once. Nine skills are active, the most
 there can be: one by slash and eight in skill_context, each with allowed-tools and a secret. The catalog
-changes before every call. Exits 1 if the median with 10,000 skills is over the target.
+changes before every call. Alone: `python -m benchmarks.agent_overhead`.
 """
 
 import asyncio
 import functools
 import secrets
 import statistics
-import sys
 import time
 from dataclasses import replace
 
@@ -17,6 +16,7 @@ from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.runtime import Runtime
 
+from benchmarks.figures import Row
 from skillberth.bundle import File
 from skillberth.catalog import Catalog, Entry, Viewer, skill_path
 from skillberth.models import ModelSettings, chat_model
@@ -87,7 +87,7 @@ async def one_run(agent):
     return times
 
 
-async def main():
+async def row():
     install = Settings()
     model = chat_model(ModelSettings(name="never-called", base_url="http://127.0.0.1:9/v1"))
     tools = {tool.name: tool for tool in built_in_tools(install, None)}
@@ -100,19 +100,16 @@ async def main():
         for size, agent in agents.items():
             runs[size].append(await one_run(agent))
 
-    medians = {}
-    print("skills   median ms   p95 ms   first call of a run, which also writes the prompt, ms")
-    for size, times in runs.items():
-        later = [each for run in times for each in run[1:]]
-        medians[size], p95 = statistics.median(later), statistics.quantiles(later, n=20)[-1]
-        first = statistics.median(run[0] for run in times)
-        print(f"{size:>6}   {medians[size]:>9.3f}   {p95:>6.3f}   {first:.1f}")
-    small, large = (medians[size] for size in SIZES)
-    met = large <= TARGET_MS
-    print(f"10,000 against 100 skills: {large / small:.2f} times")
-    print(f"target of {TARGET_MS} ms with 10,000 skills: {'met' if met else 'MISSED'}")
-    return 0 if met else 1
+    small, large = (statistics.median(each for run in runs[size] for each in run[1:]) for size in SIZES)
+    first = statistics.median(run[0] for run in runs[SIZES[-1]])
+    return Row(
+        "What active skills add to a model call, 10,000 in the catalog",
+        f"{large:.2f} ms; {first:.0f} ms for a run's first call, which writes the prompt",
+        f"with 100, {small:.2f} ms",
+        f"{TARGET_MS} ms",
+        large <= TARGET_MS,
+    )
 
 
 if __name__ == "__main__":
-    sys.exit(asyncio.run(main()))
+    print(asyncio.run(row()))

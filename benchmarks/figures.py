@@ -1,0 +1,27 @@
+"""How results are summed up and printed."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    measure: str
+    result: str
+    baseline: str
+    target: str
+    met: bool
+
+    def __str__(self) -> str:
+        cells = (self.measure, self.result, self.baseline, self.target, "yes" if self.met else "**no**")
+        return f"| {' | '.join(cells)} |"
+
+
+def percentile(samples: list[float], share: float) -> float:
+    return sorted(samples)[math.ceil(share * len(samples)) - 1]
+
+
+def duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.1f} s" if seconds >= 10 else f"{seconds:.2f} s"
+    return f"{seconds * 1000:.0f} ms" if seconds >= 0.02 else f"{seconds * 1000:.1f} ms"

@@ -1,0 +1,161 @@
+"""Many sessions, a large pack, a catalog of 5,000 Skills, and a restart of the operator over all that."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator
+from datetime import datetime
+from statistics import median
+
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks import packs, projection, start
+from benchmarks.figures import Row, duration
+from benchmarks.rig import SHARED_SKILLS, Rig
+from skillberth.client import Sandbox
+
+_CATALOG = 5000
+_LARGE_PACKS = ["large", *(f"filler-{index}" for index in range(4))]
+_IDLE_SECONDS = 30
+_WRITTEN_KINDS = "skillberth,pods,configmaps,secrets,networkpolicies,persistentvolumeclaims"
+
+
+async def measure(rig: Rig) -> AsyncIterator[Row]:
+    yield await _audit(rig)
+    small = await projection.apply_and_disable(rig, [await rig.sandbox()], 15)
+    await rig.end_sessions()
+    yield await _large_pack(rig)
+
+    remaining = _CATALOG - SHARED_SKILLS - 1000
+    for index, first in enumerate(range(0, remaining, 1000)):
+        count = min(1000, remaining - first)
+        await rig.apply_pack(f"filler-{index}", packs.archive(f"filler-{index}", count, small=True), count)
+    # Sandboxes of the profile `cold` go on holding the 100 skills; one of `everything` holds them all.
+    selector = {
+        "matchExpressions": [{"key": "skillberth.dev/pack", "operator": "NotIn", "values": _LARGE_PACKS}]
+    }
+    rig.release.patch("SandboxProfile", "cold", {"spec": {"skillSelector": selector}})
+    everything = rig.release.profile(integrations=["noop"])
+    for profile, holding in ((everything, "all"), ("cold", "100")):
+        large = await projection.apply_and_disable(rig, [await rig.sandbox(profile)], 15)
+        await rig.end_sessions()
+        ratios = [many / few for many, few in zip(large, small, strict=True)]
+        yield Row(
+            f"Applied and disabled with 5,000 Skills, {holding} of them in the sandbox",
+            " and ".join(
+                f"{duration(each)} ({ratio:.2f} times)" for each, ratio in zip(large, ratios, strict=True)
+            ),
+            f"with 100, {duration(small[0])} and {duration(small[1])}",
+            "at most 1.5 times",
+            max(ratios) <= 1.5,
+        )
+    async for row in _restart(rig, await rig.sandboxes(40)):
+        yield row
+
+
+async def _audit(rig: Rig) -> Row:
+    """With no Integration, so that a hundred Pods fit a small node."""
+    count = 20 if rig.quick else 100
+    for _ in range(count // 10):
+        await asyncio.gather(*(rig.sandbox("default") for _ in range(10)))
+    await rig.settle()
+    samples = []
+    for _ in range(5):
+        started = time.perf_counter()
+        report = rig.release.cli("audit", "-n", rig.release.namespace, "-o", "json").stdout
+        samples.append(time.perf_counter() - started)
+    assert len(json.loads(report)["sessions"]) == count
+    await rig.end_sessions()
+    return Row(
+        f"`skillberth audit` of {count} sessions of 100 skills",
+        duration(median(samples)),
+        "",
+        "2 s",
+        median(samples) < 2,
+    )
+
+
+async def _large_pack(rig: Rig) -> Row:
+    """One claim every 6 s meets the pack, and is granted whatever has been admitted by then."""
+    content = packs.archive("large", 1000)
+    calm = median(await start.warm_claims(rig, 7))
+    profile = rig.release.profile(warm=5, integrations=["noop"])
+    await rig.settle()
+    started = time.perf_counter()
+    applying = asyncio.create_task(rig.apply_pack("large", content, 1000))
+    claims = []
+    while not (await asyncio.wait([applying], timeout=6))[0]:
+        claims.append((await rig.first_output(profile))[0])
+    await applying
+    seconds = time.perf_counter() - started
+    rig.release.delete("SandboxProfile", profile)
+    await rig.end_sessions()
+    return Row(
+        "A pack of 1,000 skills, applied to all Ready",
+        f"{duration(seconds)}; claims {duration(median(claims))}, {median(claims) / calm:.1f} times",
+        f"claims before, {duration(calm)}",
+        "60 s; claims at most 3 times",
+        seconds <= 60 and median(claims) / calm <= 3,
+    )
+
+
+async def _restart(rig: Rig, boxes: list[Sandbox]) -> AsyncIterator[Row]:
+    """Serving means that a skill disabled after the new leader's first list has left a sandbox."""
+    release = rig.release
+    await rig.settle()
+    fetched = rig.archives.requests
+    (old,) = release.pods("operator")
+    release.delete("Pod", old["metadata"]["name"])
+    while not (held := _logged(rig, old, "holding the Lease")) or not _logged(rig, old, "serving"):
+        await asyncio.sleep(0.25)
+    victim = release.list("Skill", "skillberth.dev/pack=shared")[0]
+    release.patch("Skill", victim["metadata"]["name"], {"spec": {"enabled": False}})
+    gone = f"while [ -e {victim['status']['path']} ]; do sleep 0.05; done"
+    assert (await boxes[-1].run(gone, timeout=120)).exit_code == 0
+    serving = time.time() - held
+
+    await asyncio.sleep(5)  # the statuses that follow from that change
+    await rig.settle()
+    before = _versions(rig)
+    await asyncio.sleep(_IDLE_SECONDS)
+    writes = len(_versions(rig) - before)
+    (operator,) = release.pods("operator")
+    scans = _counted(operator, "skillberth_scans_total")
+    fetches = rig.archives.requests - fetched
+    yield Row(
+        "Operator restart with 5,000 Skills and 40 sessions",
+        f"serving after {duration(serving)}; {fetches} fetches, {scans:.0f} scans; "
+        f"{writes} writes in {_IDLE_SECONDS} idle s",
+        "",
+        "15 s after it holds the Lease; none of the others",
+        serving <= 15 and not (fetches or scans or writes),
+    )
+    memory = rig.resident_mib(operator["metadata"]["name"], "operator")
+    yield Row(
+        "Memory of the operator and its workers, 5,000 Skills",
+        f"{memory:.0f} MiB",
+        "",
+        "500 MiB",
+        memory <= 500,
+    )
+
+
+def _logged(rig: Rig, old: dict, message: str) -> float | None:
+    for name, text in rig.release.logs("app.kubernetes.io/component=operator").items():
+        for line in text.splitlines():
+            if not name.startswith(old["metadata"]["name"]) and f'"message": "{message}"' in line:
+                return datetime.fromisoformat(json.loads(line)["time"]).timestamp()
+    return None
+
+
+def _versions(rig: Rig) -> set[str]:
+    template = '{range .items[*]}{.metadata.uid}/{.metadata.resourceVersion}{"\\n"}{end}'
+    return set(rig.release.kubectl("get", _WRITTEN_KINDS, "-o", f"jsonpath={template}").stdout.split())
+
+
+def _counted(pod: dict, metric: str) -> float:
+    text = httpx.get(f"http://{pod['status']['podIP']}:8000/metrics", timeout=30, trust_env=False).text
+    assert metric.removesuffix("_total") in text
+    samples = (sample for family in text_string_to_metric_families(text) for sample in family.samples)
+    return sum(sample.value for sample in samples if sample.name == metric)

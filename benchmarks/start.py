@@ -1,0 +1,90 @@
+"""From `POST /api/sandboxes` to the first command's output, warm and cold."""
+
+import asyncio
+import copy
+import time
+from collections.abc import AsyncIterator
+from statistics import median
+
+from benchmarks.figures import Row, duration, percentile
+from benchmarks.rig import Rig
+from skillberth.kube import Obj, kinds
+from skillberth.resources.base import condition
+
+
+async def measure(rig: Rig) -> AsyncIterator[Row]:
+    cold = []
+    for _ in rig.samples(11):
+        await rig.settle()
+        seconds, box = await rig.first_output("cold")
+        cold.append(seconds)
+        model = rig.release.get("Pod", rig.release.get("SandboxSession", box.id)["status"]["podName"])
+        await rig.provisioner.delete(box.id)
+    same_shape = _sleeping(model["spec"])
+    alone = {
+        **same_shape,
+        "initContainers": [],
+        "volumes": [],
+        "containers": [{**same_shape["containers"][0], "volumeMounts": []}],
+    }
+    shaped = median([await _pod_start(rig, same_shape) for _ in rig.samples(11)])
+    single = median([await _pod_start(rig, alone) for _ in rig.samples(11)])
+    warm = await warm_claims(rig, len(rig.samples(40)))
+
+    typical, slow = median(warm), percentile(warm, 0.95)
+    yield Row(
+        "Warm create to first output, 100 skills and a credential",
+        f"{duration(typical)} (p95 {duration(slow)}), {single / typical:.0f} times faster",
+        f"a one-container Pod, {duration(single)}",
+        "100 ms (p95 200 ms), 10 times faster",
+        typical <= 0.1 and slow <= 0.2 and single / typical >= 10,
+    )
+    yield Row(
+        "Cold create to first output",
+        f"{duration(median(cold))}, {median(cold) / shaped:.2f} times",
+        f"a Pod of the same shape that sleeps, {duration(shaped)}",
+        "at most 1.75 times",
+        median(cold) / shaped <= 1.75,
+    )
+
+
+async def warm_claims(rig: Rig, count: int) -> list[float]:
+    """Each claim meets a full pool on a quiet machine."""
+    profile = rig.release.profile(warm=2, integrations=["noop"], maxSessionsPerUser=100)
+    samples = []
+    for _ in range(count):
+        await rig.settle()
+        seconds, box = await rig.first_output(profile)
+        samples.append(seconds)
+        status = rig.release.get("SandboxSession", box.id)["status"]
+        assert (status["start"], status["integrations"][0]["ready"]) == ("Warm", True), status
+        await rig.provisioner.delete(box.id)
+        await asyncio.sleep(1)  # the profile's status must first show the claim
+        rig.release.wait_warm(profile, 2)
+    rig.release.delete("SandboxProfile", profile)
+    await rig.end_sessions()
+    return samples
+
+
+def _sleeping(spec: Obj) -> Obj:
+    """The same containers, images and volumes, running none of our code."""
+    spec = copy.deepcopy(spec)
+    del spec["nodeName"]
+    for container in spec["initContainers"]:
+        container["command"] = ["true"]
+    for container in spec["containers"]:
+        container["command"] = ["sleep", "600"]
+    for volume in spec["volumes"]:
+        if "secret" in volume:
+            volume["secret"]["secretName"] = "noop"
+    return {**spec, "terminationGracePeriodSeconds": 0}
+
+
+async def _pod_start(rig: Rig, spec: Obj) -> float:
+    await rig.settle()
+    pods, started = rig.kube.api(kinds.POD), time.perf_counter()
+    pod = await pods.create({"metadata": {"name": rig.name("baseline")}, "spec": spec})
+    await rig.watch_until(kinds.POD, pod, lambda now: (condition(now) or {}).get("status") == "True")
+    seconds = time.perf_counter() - started
+    await pods.delete(pod["metadata"]["name"])
+    return seconds
