@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
 
-from skillberth.masking import StreamMasker
+from skillberth.masking import LineMasker
 from skillberth_broker.callers import Caller, CallerGoneError
 from skillberth_broker.launcher import Process, signal_group
 from skillberth_broker.shim import shim
@@ -28,7 +28,7 @@ class Streams:
         self._poll = select.poll()
         self._input = _Input(stdin, caller, self._poll)
         self._outputs = {
-            pipe.fileno(): (kind, StreamMasker(secrets))
+            pipe.fileno(): (kind, LineMasker(secrets))
             for pipe, kind in ((stdout, shim.STDOUT), (stderr, shim.STDERR))
         }
 
@@ -82,9 +82,12 @@ class Streams:
     def _forward(self, descriptor: int) -> int:
         kind, masker = self._outputs[descriptor]
         chunk = os.read(descriptor, shim.CHUNK)
-        # "Saved to <folder>/x" should name the file where the caller will find it.
-        self._caller.output(kind, masker.feed(chunk).replace(self._folder, b"."))
+        self._pass_on(kind, masker.feed(chunk))
         return len(chunk)
+
+    def _pass_on(self, kind: bytes, masked: bytes) -> None:
+        # "Saved to <folder>/x" should name the file where the caller will find it.
+        self._caller.output(kind, masked.replace(self._folder, b"."))
 
     def _drain(self) -> None:
         """Reads what is in the pipes now. A child of the CLI may hold them open for ever."""
@@ -93,7 +96,7 @@ class Streams:
             left = _unread(descriptor)
             while left > 0:
                 left -= self._forward(descriptor)
-            self._caller.output(kind, masker.flush())
+            self._pass_on(kind, masker.flush())
 
 
 class _Input:

@@ -4,7 +4,7 @@ import os
 import stat
 from collections.abc import Iterator, Sequence
 
-from skillberth.masking import StreamMasker
+from skillberth.masking import BlindMasker
 from skillberth_broker.arguments import named_paths, quoted_paths
 from skillberth_broker.callers import Caller, Found
 from skillberth_broker.policy import Refused
@@ -60,7 +60,7 @@ def copy_out(
     notices, written = [], []
     for path, status in workspace.results():
         written.append(path)
-        masker = StreamMasker(secrets)
+        masker = BlindMasker(secrets)
         if stat.S_ISDIR(status.st_mode):
             caller.return_folder(path)
         elif not stat.S_ISREG(status.st_mode):
@@ -82,7 +82,7 @@ def copy_out(
     return notices
 
 
-def _read(workspace: Workspace, path: str, masker: StreamMasker) -> Iterator[bytes]:
+def _read(workspace: Workspace, path: str, masker: BlindMasker) -> Iterator[bytes]:
     with open(os.open(workspace.work / path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         while chunk := file.read(shim.CHUNK):
             yield masker.feed(chunk)

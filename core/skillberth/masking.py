@@ -20,6 +20,11 @@ _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _RUN = 32
 _WRAP = re.compile(rb"[\r\n](?<=[A-Za-z0-9+/_-]{%d}[\r\n])(?:(?<=\r)\n)?" % _RUN)
 
+_TAIL_STEP = 4096
+_LONG_LINE = 24
+# A line as wide as wrapped base64 or hex may be continued by the next one.
+_CONTINUED = re.compile(rb"(?:[A-Za-z0-9+/]{60}|[A-Za-z0-9_-]{60})(?:\r\n|[\r\n])\Z")
+
 
 def mask(text: str, values: Iterable[str]) -> str:
     masker = StreamMasker(values)
@@ -28,7 +33,10 @@ def mask(text: str, values: Iterable[str]) -> str:
 
 
 class StreamMasker:
-    """Gives the same result however the stream is cut. It holds back only what may begin a secret."""
+    """Gives the same result however the stream is cut. It holds back only what may begin a secret.
+
+    So whoever chooses the input and sees the pieces can guess a secret byte by byte. Give them a BlindMasker.
+    """
 
     def __init__(self, values: Iterable[str]) -> None:
         variants = {variant for value in values for variant in (value, value.strip())}
@@ -36,6 +44,7 @@ class StreamMasker:
         self._window = 2 * (max(map(len, self._forms), default=0) + _RUN + 2)
         self._buffer = b""
         self._done = 0  # how much of the buffer has been passed on
+        self._ends_masked = False  # whether what has been passed on ends in a mask
         self.count = 0  # how many places have been masked
 
     def feed(self, chunk: bytes) -> bytes:
@@ -46,30 +55,68 @@ class StreamMasker:
 
     def flush(self) -> bytes:
         rest = self._release(final=True)
-        self._buffer, self._done = b"", 0
+        self._buffer, self._done, self._ends_masked = b"", 0, False
         return rest
 
     def _release(self, *, final: bool) -> bytes:
         buffer, done = self._buffer, self._done
-        spans: list[tuple[int, int]] = []
-        hold = len(buffer)
-        for view in _views(buffer):
-            for form in self._forms:
-                spans += view.matches(form)
-                if not final:
-                    hold = min(hold, view.unfinished(form))
+        views = _views(buffer)
+        spans = [span for view in views for form in self._forms for span in view.matches(form)]
+        hold = len(buffer) if final else self._hold_from(views)
         pieces = []
         for start, end in sorted(spans):
             if start > hold:
                 break
-            if start >= done:  # else it overlaps a place that has its mask already
+            if end > done and (start >= done or not self._ends_masked):  # overlapping places share a mask
                 pieces += [buffer[done:start], MASK.encode()]
                 self.count += 1
+                self._ends_masked = True
             done = max(done, end)
         pieces.append(buffer[done:hold])
+        self._ends_masked &= hold <= done
         dropped = max(0, len(buffer) - self._window)
         self._buffer, self._done = buffer[dropped:], max(done, hold) - dropped
         return b"".join(pieces)
+
+    def _hold_from(self, views: list["_View"]) -> int:
+        return min(view.unfinished(form) for view in views for form in self._forms)
+
+
+class BlindMasker(StreamMasker):
+    """Holds back a tail of fixed size, so the pieces that it gives say nothing of a partial match."""
+
+    def __init__(self, values: Iterable[str]) -> None:
+        super().__init__(values)
+        self._window += -self._window % _TAIL_STEP  # nor of a secret's exact length
+
+    def _hold_from(self, views: list["_View"]) -> int:
+        return max(0, len(self._buffer) - self._window)
+
+
+class LineMasker(BlindMasker):
+    """As blind, but passes finished lines on at once.
+
+    It cannot wait for the rest of a secret of several lines, so it also masks each long line of one.
+    """
+
+    def __init__(self, values: Iterable[str]) -> None:
+        values = list(values)
+        lines = (line.strip() for value in values for line in value.splitlines())
+        super().__init__(values)
+        self._forms |= {
+            form
+            for line in lines
+            if len(line) >= _LONG_LINE and not line.startswith("-----")  # all PEM files share these
+            for form in _forms(line)
+        }
+
+    def _hold_from(self, views: list["_View"]) -> int:
+        buffer, earliest = self._buffer, super()._hold_from(views)
+        end = len(buffer)
+        while (end := max(buffer.rfind(b"\n", earliest, end), buffer.rfind(b"\r", earliest, end))) >= 0:
+            if not _CONTINUED.search(buffer, max(0, end - 61), end + 1):
+                return end + 1
+        return earliest
 
 
 class _View:

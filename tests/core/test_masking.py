@@ -7,14 +7,14 @@ from urllib.parse import quote, quote_plus
 
 import pytest
 
-from skillberth.masking import MASK, StreamMasker, mask
+from skillberth.masking import MASK, BlindMasker, LineMasker, StreamMasker, mask
 
 SECRET = 'k3y/with+odd "chars" <&> é?~~>>>'
 TOKEN = "ghp_" + "Zq81LmXo" * 5
 
 
-def streamed(data, values, cuts):
-    masker = StreamMasker(values)
+def streamed(data, values, cuts, kind=StreamMasker):
+    masker = kind(values)
     edges = [0, *sorted(cuts), len(data)]
     return b"".join(masker.feed(data[a:b]) for a, b in pairwise(edges)) + masker.flush()
 
@@ -69,8 +69,9 @@ def test_a_finished_line_is_not_held_back():
     assert masker.flush() == b"ghp_Z"
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_cutting_a_stream_anywhere_changes_nothing_and_leaks_nothing(seed):
+@pytest.mark.parametrize("kind", [StreamMasker, BlindMasker, LineMasker])
+@pytest.mark.parametrize("seed", range(3))
+def test_cutting_a_stream_anywhere_changes_nothing_and_leaks_nothing(seed, kind):
     chance = random.Random(seed)
     for _ in range(40):
         values = ["".join(chance.choices("ab/+é", k=chance.randint(4, 50))) for _ in range(2)]
@@ -83,7 +84,7 @@ def test_cutting_a_stream_anywhere_changes_nothing_and_leaks_nothing(seed):
         data = b"".join(parts)
         whole = streamed(data, values, [])
         cuts = chance.sample(range(len(data)), min(len(data), chance.choice([1, 5, 60])))
-        assert streamed(data, values, cuts) == whole
+        assert streamed(data, values, cuts, kind) == whole
         for value in values:
             assert value.encode() not in whole
             assert value.encode().hex().encode() not in whole
@@ -92,3 +93,52 @@ def test_cutting_a_stream_anywhere_changes_nothing_and_leaks_nothing(seed):
 def test_binary_data_without_a_secret_passes_byte_for_byte():
     data = random.Random(1).randbytes(200_000)
     assert streamed(data, [TOKEN, SECRET], range(0, len(data), 7001)) == data
+
+
+KEY_LINES = textwrap.wrap(base64.b64encode(random.Random(2).randbytes(200)).decode(), 64)
+KEY = "\n".join(["-----BEGIN TEST BLOCK-----", *KEY_LINES, "-----END TEST BLOCK-----"])
+
+
+@pytest.mark.parametrize("kind", [BlindMasker, LineMasker])
+@pytest.mark.parametrize("filler", [0, 9000])
+@pytest.mark.parametrize(
+    ("value", "right"),
+    [
+        (TOKEN, TOKEN[:9]),
+        (TOKEN, TOKEN.encode().hex()[:60] + "\n"),
+        (TOKEN, base64.b64encode(TOKEN.encode()).decode()[:12]),
+        ("user\nhunter22", "user\nhunt"),
+        ("user\nhunter22", "user\n"),
+    ],
+)
+def test_right_and_wrong_prefixes_come_out_in_the_same_pieces(kind, filler, value, right):
+    def sizes(guess):
+        masker = kind([value])
+        return [len(masker.feed(b"." * filler + guess.encode())), len(masker.flush())]
+
+    assert sizes(right) == sizes(right[:2] + "x" + right[3:])
+
+
+def test_finished_lines_pass_at_once_and_an_endless_one_is_not_held_whole():
+    masker = LineMasker([TOKEN, KEY])
+    path = b"/some-folder" * 9 + b"\n"
+    assert masker.feed(path) == path
+    assert masker.feed(b"one\ntw") == b"one\n"
+    assert masker.feed(b"o\r50%") == b"two\r"
+    assert len(masker.feed(b"." * 100_000)) > 90_000
+
+
+def test_a_key_that_is_printed_line_by_line_is_masked():
+    masker = LineMasker([KEY])
+    shown = b"".join(masker.feed(line) for line in KEY.encode().splitlines(keepends=True)) + masker.flush()
+    assert MASK.encode() in shown
+    assert not any(line.encode() in shown for line in KEY_LINES[:-1])
+
+
+def test_the_rest_of_a_value_whose_first_line_has_passed_is_masked():
+    assert streamed(b"user\nhunter22\n", ["user\nhunter22"], [5], LineMasker) == f"user\n{MASK}\n".encode()
+
+
+def test_a_fixed_tail_masks_a_value_at_any_place_in_a_long_stream():
+    data = (b"." * 997 + KEY.encode()) * 30
+    assert streamed(data, [KEY], range(0, len(data), 501), BlindMasker) == (b"." * 997 + MASK.encode()) * 30
