@@ -53,10 +53,17 @@ class _Call:
 
 class Broker:
     def __init__(
-        self, integration: str, command: str, launcher: Launcher, link: KeeperLink, calls: Path, private: Path
+        self,
+        integration: str,
+        command: str,
+        launcher: Launcher,
+        link: KeeperLink,
+        match: policy.Match,
+        calls: Path,
+        private: Path,
     ) -> None:
         self._integration, self._command = integration, command
-        self._launcher, self._link = launcher, link
+        self._launcher, self._link, self._match = launcher, link, match
         self._calls_root = calls
         self._private = PrivateFiles(private)
         self._root_entries = {*os.listdir("/"), "proc", "mnt", "home", "root"}
@@ -98,7 +105,7 @@ class Broker:
             return Refused("Unavailable", f"This session may not use the Integration {self._integration}.")
         if state["refusal"]:
             return Refused("Unavailable", state["refusal"])
-        return policy.decide(state["policy"], arguments, self._root_entries)
+        return policy.decide(state["policy"], arguments, self._root_entries, self._match)
 
     def _admit(self, call: _Call) -> tuple[IntegrationState, Allowed]:
         state = self._state
@@ -119,7 +126,7 @@ class Broker:
     def _answer_for_lark(self, call: _Call) -> int | None:
         state = self._state
         answer = lark.answer(state, call.arguments) if state else None
-        if state is None or answer is None or policy.denial(state["policy"], call.arguments):
+        if state is None or answer is None or policy.denial(state["policy"], call.arguments, self._match):
             return None
         self._check_rate(state)
         self._audit(Action.BROKER_ALLOWED, call, answered=True)

@@ -5,7 +5,7 @@ refused if any way of parsing it would match.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Literal
@@ -15,6 +15,7 @@ from skillberth_broker.arguments import is_flag, leaves_folder, long_name, short
 
 _MOST_LISTED = 60
 _LONGEST_CLUSTER = 8
+_LONGEST_ARGUMENT = 128 << 10  # Linux starts no program with a longer one
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,24 +33,11 @@ class Refused:
     rule: str | None = None
 
 
-def decide(policy: Policy, arguments: Sequence[str], root_entries: Collection[str]) -> Allowed | Refused:
-    verdict = denial(policy, arguments) or _allowance(policy, arguments)
-    if isinstance(verdict, Allowed):
-        return _outside_path(arguments, root_entries) or verdict
-    return Refused(verdict.reason, f"{verdict.message}\n{_describe(policy)}", verdict.rule)
+Match = Callable[[Sequence[str], Sequence[str]], Refused | None]
 
 
-def denial(policy: Policy, arguments: Sequence[str]) -> Refused | None:
-    for entry in policy["deny"]:
-        parts = entry.split()
-        if _may_be_command([part for part in parts if not is_flag(part)], arguments) and all(
-            _uses_flag(part, arguments) for part in parts if is_flag(part)
-        ):
-            return Refused("DeniedCommand", f"The policy denies `{entry}`.", entry)
-    for entry in policy["denyFlags"]:
-        if _uses_flag(entry, arguments):
-            return Refused("DeniedFlag", f"The policy denies the flag {entry}.", entry)
-    for entry in policy["denyArgs"]:
+def denied_argument(patterns: Sequence[str], arguments: Sequence[str]) -> Refused | None:
+    for entry in patterns:
         try:
             pattern = re.compile(entry)
         except (re.error, OverflowError):
@@ -59,6 +47,30 @@ def denial(policy: Policy, arguments: Sequence[str]) -> Refused | None:
                 message = f"The policy denies argument {position}, which matches {entry}."
                 return Refused("DeniedArgument", message, entry)
     return None
+
+
+def decide(
+    policy: Policy, arguments: Sequence[str], root_entries: Collection[str], match: Match = denied_argument
+) -> Allowed | Refused:
+    verdict = denial(policy, arguments, match) or _allowance(policy, arguments)
+    if isinstance(verdict, Allowed):
+        return _outside_path(arguments, root_entries) or verdict
+    return Refused(verdict.reason, f"{verdict.message}\n{_describe(policy)}", verdict.rule)
+
+
+def denial(policy: Policy, arguments: Sequence[str], match: Match) -> Refused | None:
+    if any(len(argument) >= _LONGEST_ARGUMENT for argument in arguments):
+        return Refused("Limit", "An argument must be under 128 KiB. Send long text on stdin or in a file.")
+    for entry in policy["deny"]:
+        parts = entry.split()
+        if _may_be_command([part for part in parts if not is_flag(part)], arguments) and all(
+            _uses_flag(part, arguments) for part in parts if is_flag(part)
+        ):
+            return Refused("DeniedCommand", f"The policy denies `{entry}`.", entry)
+    for entry in policy["denyFlags"]:
+        if _uses_flag(entry, arguments):
+            return Refused("DeniedFlag", f"The policy denies the flag {entry}.", entry)
+    return match(policy["denyArgs"], arguments)
 
 
 def _allowance(policy: Policy, arguments: Sequence[str]) -> Allowed | Refused:

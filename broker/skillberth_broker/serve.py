@@ -17,6 +17,7 @@ from skillberth_broker.folders import remove_folder
 from skillberth_broker.install import find_command
 from skillberth_broker.keeper_link import KeeperLink
 from skillberth_broker.launcher import Launcher
+from skillberth_broker.patterns import PatternMatcher
 from skillberth_broker.server import Server
 
 _log = logging.getLogger(__name__)
@@ -46,9 +47,20 @@ def serve() -> None:
         link.report(str(error))  # staying up lets the session's status say why
         link.run(lambda _: None)
     calls = _emptied(Path(tempfile.gettempdir(), "calls"))
-    broker = Broker(name, command, launcher, link, calls, _emptied(run_folder / "private/files"))
+    private, matcher = _emptied(run_folder / "private/files"), PatternMatcher()
+    broker = Broker(name, command, launcher, link, matcher.denied_argument, calls, private)
     threading.Thread(target=_listen, args=(int(port), broker, link), daemon=True).start()
-    link.run(broker.take_state)  # if this fails the container restarts, and never serves an outdated state
+    threading.Thread(target=_follow_keeper, args=(broker, link), daemon=True).start()
+    matcher.run()
+
+
+def _follow_keeper(broker: Broker, link: KeeperLink) -> None:
+    try:
+        link.run(broker.take_state)
+    except Exception:
+        _log.exception("the link to the keeper failed")
+    finally:
+        os._exit(1)  # the container restarts, and never serves an outdated state
 
 
 def _listen(port: int, broker: Broker, link: KeeperLink) -> None:

@@ -69,8 +69,10 @@ spec:
       - "* list -t"
       - "* view -t"
       - "* -e"
+      # HOST/OWNER/REPO, where even a host of one word would be sent the token. Write OWNER/REPO.
+      - repo view */*/*
     # --jq can print the environment, token included, in any encoding. Pipe --json to jq in the sandbox.
-    denyFlags: [--jq, -q, --template, --hostname, --web, --editor=, --recover]
+    denyFlags: [--jq, -q, --template, --hostname, --web, --editor=, --recover, -R=*/*/*, --repo=*/*/*]
     denyArgs:
       # gh sends its token to a host that an argument names: as a URL, or as HOST/OWNER/REPO.
       - '^(?!https://github\.com/)\S*://'

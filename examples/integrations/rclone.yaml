@@ -20,7 +20,7 @@ spec:
     denyArgs:
       # A remote that is defined or changed on the spot can name another server: remote,url=...:path
       - '^:'
-      - '^[^/:]*,[\s\S]*:'
+      - '^[^/:,]*,[\s\S]*:'
       - ':\.\.(/|$)'
       # Every setting of every backend is also a flag, so all long flags but these are refused.
       - '^--(?!(version|help|dry-run|checksum|update|ignore-existing|size-only|no-traverse|recursive|max-depth|include|exclude|filter|ignore-case|min-age|max-age|min-size|max-size|files-only|dirs-only|format|separator|csv|json|hash|stat|head|tail|offset|count|download|human-readable|quiet|progress|retries)(=|$))'

@@ -100,6 +100,10 @@ def test_a_broken_pattern_refuses_every_call():
     assert verdict({**policy(allow=["im"]), "denyArgs": ["*"]}, "im") == "Unavailable"
 
 
+def test_an_argument_that_linux_could_not_pass_on_is_refused():
+    assert verdict(policy(allow=["im"]), ["im", "x" * (128 << 10)]) == "Limit"
+
+
 def scattered(chance, words):
     line = list(words)
     for _ in range(chance.randint(0, 4)):
@@ -144,10 +148,13 @@ SHIPPED = {
     "line",
     [
         "gh api /user",
+        "gh api repos/a/b",
+        "gh repo view a/b --json name",
+        "gh pr view feature/x/y -R a/b",
         "gh api repos/a/b.js/issues --paginate",
         "gh issue list -R a/b.js --json number,title -L 5",
         "gh issue view https://github.com/a/b/issues/1 --comments",
-        "gh issue create -R github.com/a/b -t Title --body 'See https://example.com/a/b'",
+        "gh issue create -R a/b -t Title --body 'See https://example.com/a/b'",
         "gh issue comment 1 -R a/b --edit-last -F ./notes/today/a.md",
         "gh pr create -R a/b --head topic --base main --title T --body-file body.md",
         "gh pr comment 1 -R a/b --body 'Done. See a/b and c/d'",
@@ -183,6 +190,14 @@ def test_the_shipped_policies_allow_ordinary_work(line):
         "gh api https://github.com@other.test/",
         "gh issue list -Rother.test/a/b",
         "gh issue list --repo=localhost:8080/a/b",
+        "gh issue list -R intranet/a/b",
+        "gh issue list -Rintranet/a/b",
+        "gh issue list -R=intranet/a/b",
+        "gh pr view 1 -cR intranet/a/b",
+        "gh pr list --repo intranet/a/b",
+        "gh pr list --repo=repos/a/b",
+        "gh repo view intranet/a/b",
+        "gh repo view -b main -- intranet/a/b",
         "gh repo view github.localhost/a/b",
         "gh repo view other。test/a/b",
         "gh repo view 'other.test/a b/c'",
