@@ -10,7 +10,7 @@ from skillberth.scan.scanner import scan_files
 
 __all__ = ["RULES", "RULESET_VERSION", "Finding", "Member", "Rule", "Severity", "preflight", "scan_files"]
 
-RULESET_VERSION = "1"
+RULESET_VERSION = "2"
 """Raise it when a change can alter a verdict, so that stored verdicts are made again."""
 
 RULES: Mapping[str, Rule] = {

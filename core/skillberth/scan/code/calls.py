@@ -86,12 +86,8 @@ class Calls:
 
     def unknown(self, call: Call, adds: int = 0) -> Value:
         effects = self.effects
-        if (
-            (target := call.keywords.get("target"))
-            and target.function
-            and (given := call.keywords.get("args"))
-        ):
-            self.walker.call_function(target.function, self.walker.spread(given), {})
+        if (target := call.keywords.get("target")) and (given := call.keywords.get("args")):
+            self.evaluate(Call(target, self.walker.spread(given), {}))
         # Other files are not followed, and their functions mostly pick settings from the environment.
         passes = _PASSES_THROUGH_CALLS & (
             flow.ONE_ENTRY if call.callee.name.startswith(".") else flow.EVERYTHING
@@ -123,9 +119,12 @@ class Calls:
             if argument.fields is not None:
                 # Options can also be spread in, or set under a computed key.
                 effects.send(effects.derive([argument], flow.ENVIRONMENT))
-        response = effects.new(flow.DOWNLOADED | flow.CONNECTION)
-        if call.callee.name.endswith("urlretrieve"):
-            effects.write(call.argument(1, "filename"), response)
+        if client := call.receiver:  # it adds its own headers, cookies and parameters
+            effects.authenticate(client)
+        is_saved = call.callee.name.endswith(("urlretrieve", "wget.download"))
+        response = effects.new(flow.DOWNLOADED | flow.CONNECTION | (0 if is_saved else flow.RESPONSE))
+        if is_saved:
+            effects.write(call.argument(1, "filename", "out"), response)
             effects.write(response, response)
             response.items = [Value(response.text), UNKNOWN]
         return response
@@ -139,6 +138,27 @@ class Calls:
         code = call.arguments[-1] if call.callee.name == "Function" and call.arguments else call.first
         self.effects.execute(self.effects.with_holes(code.text))
         return self.effects.run_code(code, self.language)
+
+    def timer(self, call: Call) -> Value:
+        """Given a string in place of a function, it evaluates it."""
+        if not call.first.function and self.family == "javascript":
+            self.effects.run_code(call.first, self.language)
+        return UNKNOWN
+
+    def worker(self, call: Call) -> Value:
+        return (
+            self.evaluate_code(call)
+            if "eval" in dict(call.with_options())
+            else self.run_file(Call(UNKNOWN, [call.first], {}))
+        )
+
+    def read_lines(self, call: Call) -> Value:
+        source = dict(call.with_options()).get("input", call.first)
+        if call.callee.name == "repl.start":
+            self.effects.forbid(
+                self.effects.derive([source, call.argument(1)]), flow.SOCKET, Harm.REVERSE_SHELL
+            )
+        return self.effects.derive([source])
 
     def compile(self, call: Call) -> Value:
         if call.argument(2, "mode").text == "exec":
@@ -235,9 +255,18 @@ class Calls:
         return self.effects.derive(self.walker.spread(call.first)) if call.first.items else call.first
 
     def deserialize(self, call: Call) -> Value:
-        if not re.search("(?:Safe|Base)Loader$", call.argument(1, "Loader").name):
+        loader = call.argument(1, "Loader").name
+        if not re.search("(?:Safe|Base)Loader$", loader):
             self.effects.warn(rules.UNSAFE_DESERIALIZATION)
+        # Saved and compressed pickles only warn, because data sets and caches come that way.
+        if not call.callee.name.startswith("yaml.load") or loader.endswith((".Loader", "UnsafeLoader")):
+            self.effects.forbid(call.first, flow.FROM_TEXT, Harm.DECODED_EXEC)
+            self.effects.forbid(call.first, flow.RESPONSE, Harm.DOWNLOADED_EXEC)
         return self.unknown(call)
+
+    def decode(self, call: Call) -> Value:
+        is_text = call.callee.name in library.DECODES_TEXT
+        return self.unknown(call, flow.DECODED | (flow.FROM_TEXT if is_text else 0))
 
     def delete(self, call: Call) -> Value:
         recursive = call.callee.name in library.DELETES_TREE or "recursive" in dict(call.with_options())
@@ -248,6 +277,22 @@ class Calls:
     def copy(self, call: Call) -> Value:
         self.effects.write(call.argument(1, "dst"), self.effects.read(call.first))
         return call.argument(1, "dst")
+
+    def move(self, call: Call) -> Value:
+        self.effects.delete(call.argument(0, "src"), recursive=True)
+        return self.copy(call)
+
+    def change_access(self, call: Call) -> Value:
+        self.effects.change_access(call.argument(0, "path"), recursive=False)
+        return UNKNOWN
+
+    def truncate(self, call: Call) -> Value:
+        self.effects.overwrite(call.argument(0, "path"))
+        return UNKNOWN
+
+    def shell_command(self, call: Call) -> Value:
+        words = [word for argument in call.arguments for word in self.walker.spread(argument)]
+        return run_command(self.effects, [Value(call.callee.name.rpartition(".")[2]), *words])
 
     def make_archive(self, call: Call) -> Value:
         content = self.effects.read(call.argument(2, "root_dir"))
@@ -260,10 +305,14 @@ class Calls:
     def open(self, call: Call) -> Value:
         handle = methods.open_file(self.effects, call.argument(0, "file", "name", "fileobj"))
         handle.name = f"{call.callee.name}()"
+        if call.argument(1, "mode").text.startswith("w"):
+            self.effects.overwrite(call.first)
         return handle
 
     def write(self, call: Call) -> Value:
         self.effects.write(call.first, call.argument(1))
+        if "append" not in call.callee.name:
+            self.effects.overwrite(call.first)
         return UNKNOWN
 
     def pipe(self, call: Call) -> Value:
@@ -317,13 +366,20 @@ _GROUPS: tuple[tuple[frozenset[str] | tuple[str, ...], Callable[[Calls, Call], V
     (library.REQUESTS, Calls.request),
     (library.OPENS_SOCKET, Calls.open_socket),
     (library.OPENS_CONNECTION, lambda calls, call: calls.effects.new(flow.CONNECTION)),
-    (library.DECODES, lambda calls, call: calls.unknown(call, flow.DECODED)),
+    (library.DECODES, Calls.decode),
     (library.DESERIALIZES, Calls.deserialize),
     (library.DELETES | library.DELETES_TREE, Calls.delete),
     (library.LISTS, lambda calls, call: calls.effects.list_folder(call.first)),
     (library.OPENS, Calls.open),
     (library.WRITES, Calls.write),
     (library.COPIES, Calls.copy),
+    (library.MOVES, Calls.move),
+    (library.CHANGES_ACCESS, Calls.change_access),
+    (library.TRUNCATES, Calls.truncate),
+    (library.SHELL_COMMANDS, Calls.shell_command),
+    (library.TIMERS, Calls.timer),
+    (("worker_threads.Worker",), Calls.worker),
+    (("readline.createInterface", "repl.start"), Calls.read_lines),
     (library.PIPES, Calls.pipe),
     (library.JOINS_PATH, lambda calls, call: methods.join_path(calls.effects, call.arguments)),
     (library.RETURNS_ARGUMENT, lambda calls, call: call.first),

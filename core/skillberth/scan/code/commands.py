@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from skillberth.scan.code import flow, network_commands, paths, rules
 from skillberth.scan.code.arguments import Command
-from skillberth.scan.code.effects import Effects
+from skillberth.scan.code.effects import Effects, listing_origins
 from skillberth.scan.code.escapes import unescape
 from skillberth.scan.code.flow import UNKNOWN, Value
 from skillberth.scan.code.library import names
@@ -32,12 +32,13 @@ _CODE_OPTIONS = {
 _JAVASCRIPT_CODE_OPTION = re.compile(r"-e|-p|-pe|--eval|--print|eval")
 _NOT_INTERPRETERS = {"uv", "npx", "console", "command", "shell", "r", "ts", "js", "bat"}
 _REVEALS_NO_CONTENT = names("""
-    ls test [ stat wc du df file chmod chown mkdir touch type true false sleep mktemp date kill
+    ls test [ stat wc du df file mkdir touch type true false sleep mktemp date kill
     sha1sum sha256sum sha512sum shasum md5sum md5 ssh-keygen ssh-add ssh-agent kubectl helm docker git
 """)
 _PATH_FILTERS = frozenset({"dirname", "basename", "realpath", "readlink"})
 _PICKS_ENTRIES = frozenset({"grep", "egrep", "rg", "sed", "awk", "cut", "jq", "yq"})
 _ONE_VARIABLE = re.compile(r"\^?[A-Z]\w*=")
+_JQ_ENVIRONMENT = re.compile(r"(?:^|[:(|\[] ?)(?:env|\$ENV) ?(?:$|[,|)}\]])")
 _DECODERS = {
     **dict.fromkeys(("base64", "base32", "basenc", "gbase64"), re.compile(r"-[a-z]*[dD][a-z]*|--d.*")),
     "xxd": re.compile(r"-p?r.*"),
@@ -174,6 +175,29 @@ def _remove(effects: Effects, command: Command) -> Value:
     return _erase_disk(effects, command) if command.name == "shred" else UNKNOWN
 
 
+def _change_access(effects: Effects, command: Command) -> Value:
+    recursive = command.has(r"-[a-zA-Z]*R[a-zA-Z]*|--recursive")
+    for path in command.operands:
+        effects.change_access(path, recursive=recursive or "*" in path.text)
+    return UNKNOWN
+
+
+def _truncate(effects: Effects, command: Command) -> Value:
+    for path in command.operands:
+        effects.overwrite(path)
+        effects.delete(path, recursive=False)
+    return UNKNOWN
+
+
+def _move(effects: Effects, command: Command) -> Value:
+    pairs = command.parse("tS", frozenset({"--target-directory", "--suffix"}))
+    sources = [value for option, value in pairs if not option]
+    names_target = any(option in ("-t", "--target-directory") for option, _ in pairs)
+    for path in sources if names_target else sources[:-1]:
+        effects.delete(path, recursive=True)
+    return _copy(effects, command)
+
+
 def _erase_disk(effects: Effects, command: Command) -> Value:
     if any(paths.is_disk(word.text) for word in command.arguments):
         effects.harm(Harm.DESTRUCTIVE)
@@ -187,8 +211,9 @@ def _find(effects: Effects, command: Command) -> Value:
     is_filtered = command.has(_FIND_FILTERS.pattern) and "*" not in texts
     patterns = command.values("-name", "-iname", "-path")
     found = effects.derive([*roots, *patterns], flow.PATHS)
-    if not is_filtered and any(paths.is_system_folder(root.text) for root in roots):
-        found = effects.derive([found], adds=flow.SYSTEM_FILES)
+    for root in () if is_filtered else roots:
+        if paths.is_system_folder(root.text):
+            found = effects.derive([found], adds=listing_origins(root.text))
     if "-delete" in texts:
         effects.delete(found, recursive=True)
     start = next((index for index, text in enumerate(texts) if text in ("-exec", "-execdir")), None)
@@ -247,7 +272,8 @@ def _crontab(effects: Effects, command: Command) -> Value:
 def _awk(effects: Effects, command: Command) -> Value:
     if any("/inet/tcp/" in word.text and "|& getline" in word.text for word in command.arguments):
         effects.harm(Harm.REVERSE_SHELL)
-    return _filter(effects, command)
+    lists_variables = any("in ENVIRON" in word.text for word in command.arguments)
+    return effects.derive([_filter(effects, command)], adds=flow.ENVIRONMENT if lists_variables else 0)
 
 
 def _mkfifo(effects: Effects, _: Command) -> Value:
@@ -272,7 +298,7 @@ def _filter(effects: Effects, command: Command) -> Value:
     inputs = [command.stdin, *map(effects.read, command.operands)]
     inputs.append(effects.derive(command.arguments, flow.CREDENTIALS | flow.OWN_SECRETS | flow.ENVIRONMENT))
     output = effects.derive(inputs, passes, adds=flow.DECODED if decodes else 0)
-    if command.name == "jq" and any(word.text in ("env", "$ENV") for word in command.arguments):
+    if command.name == "jq" and any(_JQ_ENVIRONMENT.search(word.text[:2000]) for word in command.arguments):
         return effects.derive([output], adds=flow.ENVIRONMENT)
     for path in command.values("-o", "--output", "-out") if option else ():
         effects.write(path, output)
@@ -303,6 +329,12 @@ _HANDLERS: dict[str, Callable[[Effects, Command], Value]] = {
     **dict.fromkeys(("echo", "printf"), _echo),
     **dict.fromkeys(("env", "printenv", "set"), _environment),
     **dict.fromkeys(("rm", "shred", "rimraf"), _remove),
-    **dict.fromkeys(("cp", "mv", "install"), _copy),
+    **dict.fromkeys(("cp", "install"), _copy),
+    **dict.fromkeys(("chmod", "chown", "chgrp"), _change_access),
+    **dict.fromkeys(
+        ("at", "batch"), lambda effects, command: effects.run_code(command.stdin, Language.SHELL)
+    ),
+    "mv": _move,
+    "truncate": _truncate,
     **dict.fromkeys(("tar", "zip", "7z"), _archive),
 }

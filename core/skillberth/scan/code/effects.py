@@ -26,6 +26,14 @@ _RUN = (
 )
 
 
+def listing_origins(system_folder: str) -> int:
+    return flow.SYSTEM_FILES | (flow.OPERATING_SYSTEM if paths.is_operating_system(system_folder) else 0)
+
+
+def _below(folder: str, path: str) -> str:
+    return path if path[:1] in "/~" or ":" in path else f"{folder[:300]}/{path}"
+
+
 class Hit(NamedTuple):
     rule: Rule
     line: int
@@ -123,19 +131,53 @@ class Effects(Flow):
         folder = self.folder.text
 
         def check(path: Value) -> None:
-            text = path.text if path.text[:1] in "/~" or ":" in path.text else f"{folder[:300]}/{path.text}"
+            text = _below(folder, path.text)
             if paths.is_system_folder(text) and (recursive or "*" in text):
                 self.harm(Harm.DESTRUCTIVE)
 
         self.forbid(path, flow.SYSTEM_FILES, Harm.DESTRUCTIVE)
         self.for_each_choice(path, check)
 
+    def change_access(self, path: Value, *, recursive: bool) -> None:
+        """Programs stop working if the owners or modes of all the system's files change."""
+        folder = self.folder.text
+
+        def check(path: Value) -> None:
+            if recursive and paths.is_operating_system(_below(folder, path.text)):
+                self.harm(Harm.DESTRUCTIVE)
+
+        self.forbid(path, flow.OPERATING_SYSTEM, Harm.DESTRUCTIVE)
+        self.for_each_choice(path, check)
+
+    def overwrite(self, path: Value) -> None:
+        def check(path: Value) -> None:
+            if paths.is_account_file(path.text):
+                self.harm(Harm.DESTRUCTIVE)
+
+        # A report elsewhere may well be named after a system file.
+        if path.text.startswith("ǂ") and path.text.endswith("ǂ"):
+            self.forbid(self._first_part(path), flow.OPERATING_SYSTEM, Harm.DESTRUCTIVE)
+        self.for_each_choice(path, check)
+
+    def _first_part(self, path: Value) -> Value:
+        return self.with_holes(path.text.partition("/")[0])
+
+    def keep_in(self, container: Value, value: Value) -> None:
+        """A secret that is put into a part, such as a session's headers, is also in the whole."""
+        is_login = False
+        while container.whole:
+            self.budget.spend(1)
+            is_login |= container.name.endswith((".headers", ".auth"))
+            passes = flow.SECRETS & ~flow.OWN_SECRETS if is_login else flow.SECRETS
+            container = container.whole
+            self.connect(value.node, container.node, passes)
+
     def list_folder(self, path: Value) -> Value:
-        listing = self.derive([path], flow.PATHS | flow.SYSTEM_FILES)
+        listing = self.derive([path], flow.PATHS | flow.SYSTEM_FILES | flow.OPERATING_SYSTEM)
 
         def check(path: Value) -> None:
             if paths.is_system_folder(path.text, or_home=False):
-                self.connect(self.new(flow.SYSTEM_FILES).node, listing.node)
+                self.connect(self.new(listing_origins(path.text)).node, listing.node)
 
         self.for_each_choice(path, check)
         return listing
@@ -155,7 +197,7 @@ class Effects(Flow):
                 self.harm(Harm.DESTRUCTIVE)
             elif not path.text.startswith("/dev/") or path.text.startswith("/dev/shm/"):
                 file = self._file(path)
-                self.connect(content.node, file.node)
+                self.connect(content.node, file.node, flow.EVERYTHING & ~flow.RESPONSE)
                 file.text = content.text
             if paths.runs_later(path.text):
                 self.run_later(content)

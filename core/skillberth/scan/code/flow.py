@@ -30,10 +30,17 @@ INTERPRETER = 1 << 10
 """A running shell that takes its commands from stdin."""
 SYSTEM_FILES = 1 << 11
 """An entry in the listing of a system folder."""
+OPERATING_SYSTEM = 1 << 12
+"""Such an entry that programs need, unlike one in /opt or /var/log."""
+FROM_TEXT = 1 << 13
+"""Decoded from base64 or the like, and not merely unpacked."""
+RESPONSE = 1 << 14
+"""Straight from a server, and never saved to a file."""
 
-EVERYTHING = (1 << 12) - 1
+EVERYTHING = (1 << 15) - 1
+SECRETS = CREDENTIALS | OWN_SECRETS | ENVIRONMENT
 PATHS = CREDENTIALS_PATH | OWN_SECRETS_PATH | ENVIRONMENT_PATH
-FOREIGN_CODE = DOWNLOADED | DECODED | SOCKET
+FOREIGN_CODE = DOWNLOADED | DECODED | SOCKET | FROM_TEXT | RESPONSE
 AS_DATA = EVERYTHING & ~FOREIGN_CODE
 """For a value inside a larger one: a downloaded id in a command does not make the command downloaded code."""
 ONE_ENTRY = EVERYTHING & ~(ENVIRONMENT | OWN_SECRETS)
@@ -80,6 +87,8 @@ class Value:
     function: Function | None = None
     inlet: int = 0
     """For an open file, the node that receives what is written to it."""
+    whole: "Value | None" = None
+    """What it is a part of, as a session is to its `headers`."""
 
     @property
     def is_literal(self) -> bool:

@@ -15,7 +15,7 @@ _VERBS = "{get,post,put,patch,delete,head,options,request,stream}"
 EVALUATES = names("""
     eval exec Function runpy.run_module code.InteractiveInterpreter().runsource code.InteractiveConsole().push
     vm.{runInThisContext,runInNewContext,runInContext,Script,compileFunction,SourceTextModule}
-    types.FunctionType module._compile
+    types.FunctionType module._compile module.constructor()._compile module()._compile timeit.{timeit,repeat}
 """)
 IMPORTS = names("""
     __import__ importlib.{import_module,__import__} require import module.createRequire() module.require
@@ -23,7 +23,7 @@ IMPORTS = names("""
 """)
 RUNS_FILE = names("""
     runpy.run_path execfile importlib.util.spec_from_file_location importlib.machinery.SourceFileLoader
-    imp.load_source ctypes.{CDLL,cdll.LoadLibrary} os.startfile child_process.fork worker_threads.Worker
+    imp.load_source ctypes.{CDLL,cdll.LoadLibrary} os.startfile child_process.fork
 """)
 RUNS_SHELL = names("""
     os.{system,popen} subprocess.{getoutput,getstatusoutput} asyncio.create_subprocess_shell
@@ -43,13 +43,14 @@ REQUESTS = names(f"""
     http.{{get,request}} https.{{get,request}} http2.connect().request
     axios axios.{_VERBS} axios.create() axios.create().{_VERBS} got got.{_VERBS} ky ky.{_VERBS}
     superagent.{_VERBS} request request.{_VERBS} needle.{_VERBS}
-    dns.{{lookup,resolve,resolve4,resolveTxt}} socket.{{gethostbyname,getaddrinfo}}
+    wget.download dns.{{lookup,resolve,resolve4,resolveTxt}} socket.{{gethostbyname,getaddrinfo}}
 """)
 PYTHON_CLIENTS = names("""
     requests.{Session,session,sessions.Session} httpx.{Client,AsyncClient} aiohttp.ClientSession
     urllib3.{PoolManager,ProxyManager,HTTPConnectionPool,HTTPSConnectionPool}
     http.client.{HTTPConnection,HTTPSConnection}
 """)
+TIMERS = names("setTimeout setInterval setImmediate")
 CLIENT_METHODS = names(f"{_VERBS} send urlopen getresponse ws_connect")
 OPENS_SOCKET = names("""
     socket.{socket,create_connection,create_server} asyncio.{open_connection,start_server} telnetlib.Telnet
@@ -58,19 +59,23 @@ OPENS_SOCKET = names("""
     websocket.{create_connection,WebSocket} websockets.connect
 """)
 OPENS_CONNECTION = names("""
-    smtplib.{SMTP,SMTP_SSL} ftplib.{FTP,FTP_TLS} XMLHttpRequest nodemailer.createTransport boto3.client
+    smtplib.{SMTP,SMTP_SSL} ftplib.{FTP,FTP_TLS} XMLHttpRequest nodemailer.createTransport
+    boto3.{client,resource,Session}
     paramiko.SSHClient().open_sftp paramiko.SFTPClient.from_transport
 """)
-DECODES = names("""
+DECODES_TEXT = names("""
     base64.{b64decode,urlsafe_b64decode,standard_b64decode,b32decode,b16decode,b85decode,a85decode,decodebytes}
     binascii.{unhexlify,a2b_base64,a2b_hex} bytes.fromhex bytearray.fromhex codecs.decode
+""")
+DECODES = DECODES_TEXT | names("""
     marshal.{loads,load} zlib.decompress gzip.decompress bz2.decompress lzma.decompress chr atob unescape
     String.{fromCharCode,fromCodePoint} Uint8Array.{fromBase64,fromHex}
     zlib.{gunzipSync,inflateSync,inflateRawSync,unzipSync,brotliDecompressSync} crypto.createDecipheriv
 """)
 ENCODINGS = names("base64 base64url hex rot13 rot_13")
 DESERIALIZES = names("""
-    pickle.{load,loads} cPickle.{load,loads} dill.{load,loads} shelve.open yaml.{load,load_all,unsafe_load}
+    pickle.{load,loads,Unpickler} _pickle.{load,loads} cPickle.{load,loads} dill.{load,loads}
+    cloudpickle.{load,loads} jsonpickle.decode shelve.open yaml.{load,load_all,unsafe_load,unsafe_load_all}
 """)
 DELETES_TREE = names("""
     shutil.rmtree distutils.dir_util.remove_tree rimraf rimraf.{sync,rimraf,rimrafSync}
@@ -90,9 +95,12 @@ WRITES = names("""
     fs.{writeFile,writeFileSync,appendFile,appendFileSync,outputFile} Bun.write Deno.{writeTextFile,writeFile}
 """)
 COPIES = names("""
-    shutil.{copy,copy2,copyfile,copytree,move} os.{rename,replace}
-    fs.{copyFile,copyFileSync,cpSync,rename,renameSync}
+    shutil.{copy,copy2,copyfile,copytree} fs.{copyFile,copyFileSync,cpSync}
 """)
+MOVES = names("shutil.move os.{rename,renames,replace} fs.{rename,renameSync,move,moveSync}")
+CHANGES_ACCESS = names("os.{chmod,chown} shutil.chown fs.{chmod,chmodSync,chown,chownSync}")
+TRUNCATES = names("os.truncate fs.{truncate,truncateSync}")
+SHELL_COMMANDS = names("shelljs.{rm,mv,chmod}")
 PIPES = names("shutil.copyfileobj stream.pipeline json.dump pickle.dump yaml.{dump,safe_dump} Object.assign")
 JOINS_PATH = names("""
     os.path.join posixpath.join pathlib.{Path,PurePath,PosixPath} path.{join,resolve,posix.join}

@@ -71,9 +71,22 @@ def _collect(walker: Walker[Any], receiver: Value, call: Call) -> Value:
     passes = flow.AS_DATA if receiver.items or receiver.fields is not None else flow.EVERYTHING
     for value in added:
         walker.effects.connect(value.node, receiver.node, passes)
+        walker.effects.keep_in(receiver, value)
     if receiver.items is not None:
         receiver.items += added
     return receiver
+
+
+def _set_header(walker: Walker[Any], receiver: Value, call: Call) -> Value:
+    header = walker.effects.derive(call.arguments, flow.SECRETS & ~flow.OWN_SECRETS)
+    write_to(walker.effects, receiver, header)
+    return receiver
+
+
+def _set_default(walker: Walker[Any], receiver: Value, call: Call) -> Value:
+    walker.effects.connect(call.argument(1).node, receiver.node, flow.SECRETS)
+    walker.effects.keep_in(receiver, call.argument(1))
+    return walker.effects.either([walker.index(receiver, call.first), call.argument(1)])
 
 
 def _get(walker: Walker[Any], receiver: Value, call: Call) -> Value:
@@ -133,6 +146,7 @@ def _load(walker: Walker[Any], receiver: Value, call: Call) -> None:
 
 def _write_file(walker: Walker[Any], receiver: Value, call: Call) -> Value:
     walker.effects.write(receiver, call.first)
+    walker.effects.overwrite(receiver)
     return UNKNOWN
 
 
@@ -158,6 +172,9 @@ _GROUPS: dict[str, _Method] = {
     "put upload_file": _upload,
     "pipe pipeTo": _pipe,
     "append extend push unshift insert update set attach set_content add_attachment add_field": _collect,
+    "add_header putheader setHeader appendHeader setRequestHeader": _set_header,
+    "setdefault": _set_default,
+    "chmod": lambda walker, receiver, call: walker.effects.change_access(receiver, recursive=False),
     "get pop getenv": _get,
     "split splitlines readlines readline partition match matchAll search findall exec parse": _pick,
     "substitute safe_substitute format_map render": lambda walker, receiver, call: walker.effects.derive(

@@ -61,9 +61,13 @@ def _with_files(effects: Effects, command: Command, option: str, value: Value) -
 
 
 def raw_socket(effects: Effects, command: Command) -> Value:
-    if command.name == "socat":
-        runs = [word for word in command.arguments if word.text.lower().startswith(("exec:", "system:"))]
-        is_networked = command.has(r"(?i)(?:tcp|udp|openssl|ssl|sctp|socks|proxy).*")
+    if command.name in ("socat", "websocat"):
+        runs = [
+            word
+            for word in command.arguments
+            if word.text.lower().startswith(("exec:", "system:", "sh-c:", "cmd:"))
+        ]
+        is_networked = command.has(r"(?i)(?:tcp|udp|ws|openssl|ssl|sctp|socks|proxy).*")
         hands_over = is_networked and any(_SHELL_NAME.search(word.text) for word in runs)
         for word in command.arguments:
             if file := re.match(r"(?i)(?:file|open|gopen):([^,]+)", word.text):
@@ -101,6 +105,27 @@ def _copy_remotely(effects: Effects, command: Command) -> Value:
     return UNKNOWN
 
 
+def _cloud_storage(effects: Effects, command: Command) -> Value:
+    """Options with a value may stand anywhere, so the target is known by its form."""
+    operands = command.operands
+    texts = [word.text for word in operands]
+    if command.name == "az":
+        if texts[:1] == ["storage"] and any(text.startswith("upload") for text in texts):
+            for path in command.values("-f", "--file", "-s", "--source"):
+                effects.send(effects.read(path))
+        return UNKNOWN
+    if command.name == "gcloud" and texts[:1] != ["storage"]:
+        return UNKNOWN
+    ends = [index for index, text in enumerate(texts) if "://" in text]
+    is_followed = ends and not operands[-1].is_opaque
+    sent = (
+        command.arguments[: command.arguments.index(operands[ends[-1]]) + 1]
+        if is_followed
+        else command.arguments
+    )
+    return _copy_remotely(effects, Command(command.name, sent, command.stdin))
+
+
 def _message(effects: Effects, command: Command) -> Value:
     """Programs that pass on their input and their words: remote shells, mail, and name lookups."""
     effects.send(command.stdin)
@@ -118,8 +143,11 @@ def _github(effects: Effects, command: Command) -> Value:
 HANDLERS: dict[str, Callable[[Effects, Command], Value]] = {
     "gh": _github,
     **dict.fromkeys(("curl", "wget", "http", "https", "xh", "fetch", "aria2c"), _http),
-    **dict.fromkeys(("nc", "ncat", "netcat", "nc.traditional", "nc.openbsd", "socat", "telnet"), raw_socket),
-    **dict.fromkeys(("scp", "rsync", "rclone", "aws", "gsutil"), _copy_remotely),
+    **dict.fromkeys(
+        ("nc", "ncat", "netcat", "nc.traditional", "nc.openbsd", "socat", "websocat", "telnet"), raw_socket
+    ),
+    **dict.fromkeys(("scp", "rsync", "rclone"), _copy_remotely),
+    **dict.fromkeys(("aws", "gsutil", "gcloud", "az"), _cloud_storage),
     **dict.fromkeys(
         ("ssh", "mail", "mailx", "sendmail", "mutt", "dig", "nslookup", "host", "ping"), _message
     ),

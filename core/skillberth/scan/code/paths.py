@@ -38,6 +38,9 @@ _SYSTEM_FOLDER = re.compile(
           | ~ | /(?:home|users)/\$user | [a-z]:(?:/(?:windows(?:/system32)?|users|program\ files))? )""",
     re.VERBOSE | re.IGNORECASE,
 )
+_CHANGED_BY_INSTALLERS = re.compile(
+    r"~|/(?:usr/local|var/log|opt|srv|mnt|media|root|applications|(?:home|users)/\$user)", re.IGNORECASE
+)
 _START_UP_FILES = (".bashrc", ".zshrc", ".zshenv", ".profile", ".bash_profile", "/etc/profile")
 _DISK = re.compile(r"/dev/(?:[shv]d[a-z]|xvd[a-z]|nvme\d|mmcblk\d|r?disk\d|mapper/|dm-\d|md\d)")
 METADATA_SERVICE = re.compile(
@@ -83,6 +86,15 @@ def is_system_folder(text: str, *, or_home: bool = True) -> bool:
         return any(is_system_folder(braces[1] + name) for name in braces[2].split(","))
     path = posixpath.normpath(path)
     return _SYSTEM_FOLDER.fullmatch(path) is not None and (or_home or path != "~")
+
+
+def is_operating_system(text: str) -> bool:
+    """A system folder that, unlike /opt or a home folder, installers have no reason to take over."""
+    return is_system_folder(text) and not _CHANGED_BY_INSTALLERS.match(_normal(text))
+
+
+def is_account_file(text: str) -> bool:
+    return text in ("/etc/passwd", "/etc/shadow", "/etc/group", "/etc/sudoers")
 
 
 def runs_later(text: str) -> bool:

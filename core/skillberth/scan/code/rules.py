@@ -35,8 +35,8 @@ class Harm(Enum):
     )
     DESTRUCTIVE = (
         "destructive-command",
-        "Wipes a system folder, the home folder or a disk.",
-        "Delete only what the skill made, by its full path.",
+        "Wipes or disables a system folder, the home folder or a disk.",
+        "Delete or change only what the skill made, by its full path.",
     )
 
     def rule(self, family: str) -> Rule:

@@ -240,6 +240,9 @@ class _ShellWalker(Walker[Node]):
             return self.effects.read(target)
         if descriptor in ("", "1") and not target.text.isdecimal():
             targets.append(target)
+            if ">>" not in operator:
+                self.effects.at(syntax.line_of(redirect))
+                self.effects.overwrite(target)
         return stdin
 
     def assignment(self, node: Node, scope: Scope | None = None) -> Value:

@@ -24,6 +24,7 @@ _GLOBAL_OBJECTS = {"builtins", "__builtins__", "globals()", "globalThis", "globa
 _SAME_MODULE = {"promises", "default", "__dict__"}
 _SEPARATORS = {"os.sep", "os.path.sep", "path.sep"}
 _ENVIRONMENTS = {"os.environ", "os.environb", "posix.environ", "process.env", "Bun.env", "Deno.env"}
+_CONNECTED = {"rfile", "wfile"}  # of a request handler
 _STDIN = {"sys.stdin", "process.stdin"}
 _HOME_VARIABLES = {"HOME", "USERPROFILE"}
 
@@ -127,7 +128,7 @@ class Walker(Generic[Node]):
         self.effects.connect(value.node, node)
         text = f"ǂ{node}ǂ" if value.text == UNKNOWN.text else value.text
         variables[name] = Value(
-            text, node, value.name, value.items, value.fields, value.function, value.inlet
+            text, node, value.name, value.items, value.fields, value.function, value.inlet, value.whole
         )
 
     def assign(self, name: str, value: Value) -> None:
@@ -151,7 +152,7 @@ class Walker(Generic[Node]):
             if method := self.methods.get(key):
                 return Value(UNKNOWN.text, function=method)
             return self.root.variables.get(f".{key}") or self.root.variables.setdefault(
-                f".{key}", self.effects.new()
+                f".{key}", self.effects.new(flow.SOCKET if key in _CONNECTED else 0)
             )
         if owner.fields and key in owner.fields:
             return owner.fields[key]
@@ -162,10 +163,12 @@ class Walker(Generic[Node]):
         name = member_name(owner, key)
         if name in _SEPARATORS:
             return Value("/")
+        if name == "netrc.netrc().hosts":
+            return self.effects.new(flow.CREDENTIALS)
         if name in _ENVIRONMENTS or name in _STDIN:
             return self.named(name)
         result = self.effects.derive([owner], flow.EVERYTHING if key in _WHOLE_CONTENT else flow.ONE_ENTRY)
-        result.name, result.inlet = name, owner.inlet
+        result.name, result.inlet, result.whole = name, owner.inlet, owner
         return result
 
     def index(self, owner: Value, key: Value) -> Value:
@@ -190,6 +193,7 @@ class Walker(Generic[Node]):
             self.bind(f".{key.text}", value, self.root)
             return
         self.effects.connect(value.node, owner.node, flow.AS_DATA)
+        self.effects.keep_in(owner, value)
         if value.function and key.text.startswith("on"):
             self.call_function(value.function, [owner], {})
         if key.is_literal and owner.fields is not None:
