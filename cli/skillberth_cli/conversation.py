@@ -34,6 +34,10 @@ class Conversation:
     def start_anew(self) -> None:
         self.thread = str(uuid.uuid4())
 
+    async def adopt_threads_agent(self) -> None:
+        thread = await self._call("GET", self._root, if_new={"metadata": {}})
+        self.agent = thread["metadata"].get("assistant_id", self.agent)
+
     async def skills(self) -> dict[str, str]:
         """The descriptions of the skills that a slash can activate."""
         listed = (await self._call("GET", "/skills"))["skills"]

@@ -61,10 +61,6 @@ class Server(uvicorn.Server):
 
 async def serve(values: Mapping[str, Any], environment: Environment) -> None:
     async with _assembled(values, environment) as services, services.runs.running():
-        if not services.agents.settings.model.name:
-            _log.warning(
-                "no model is configured, so everything but chat works; set the Helm value model.name"
-            )
         # Uvicorn sends itself the signal again when it has stopped, which would skip our clean-up.
         signal.signal(signal.SIGTERM, lambda *_: None)
         _log.info("serving", extra={"port": environment.listen_port})

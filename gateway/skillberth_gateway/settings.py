@@ -14,6 +14,7 @@ class Limits(Model):
     model_config = ConfigDict(extra="forbid")  # a misspelt limit must not be ignored
 
     body_bytes: PositiveInt = 4 * MIB
+    page_bytes: PositiveInt = 32 * MIB
     upload_bytes: PositiveInt = 100 * MIB
     concurrent_uploads: PositiveInt = 4
     secrets: PositiveInt = 32

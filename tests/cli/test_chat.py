@@ -103,6 +103,16 @@ async def test_in_a_terminal_ctrl_c_stops_the_reply_and_the_chat_goes_on(served,
     assert texts((await served.sdk("alice").threads.get("t1"))["values"]) == ["slowly", "again", "ok"]
 
 
+@pytest.mark.slow
+async def test_a_thread_goes_on_with_its_own_agent(tmp_path, model):
+    async with gateway(
+        tmp_path, model.url, values={"agents": {"harbour": {"prompt": "You moor."}}}
+    ) as served:
+        await served.sdk("alice").threads.create(thread_id="t1", metadata={"assistant_id": "harbour"})
+        assert await chat(served, "hello", "--thread", "t1") == (0, "ok\n", "")
+    assert "You moor." in model.requests[0].system
+
+
 def test_a_slash_completes_skills_and_commands_only_at_the_start():
     completer = SlashCompleter({"stats": "Count \x1b[2Jthings.", "tides": "Tide tables."})
 

@@ -104,5 +104,5 @@ def test_a_gateway_without_a_model_starts_on_postgres_explains_itself_and_stops_
         lines = [json.loads(line) for line in process.communicate(timeout=60)[0].splitlines()]
 
     assert process.returncode == 0
-    assert "no model is configured" in lines[0]["message"]
+    assert "No model is configured" in lines[0]["message"]
     assert "error" not in {line["level"] for line in lines}

@@ -84,11 +84,13 @@ def test_an_oidc_tokens_groups_grant_the_admin_role_and_named_agents(release, ho
 def test_files_go_in_and_come_out_unchanged_and_never_run_in_a_browser(release, alice, model):
     thread, content = alice.thread(), random.Random(1).randbytes(6 * 2**20)
     root = f"/threads/{thread}"
-    assert ok(alice.http.get(f"{root}/files")) == {"files": []}
+    assert ok(alice.http.get(f"{root}/files")) == {"files": [], "truncated": False}
     assert sessions_of(release, alice) == []
 
     (stored,) = ok(alice.http.post(f"{root}/uploads", files={"files": ("潮汐 #1.bin", content)}))["files"]
     assert (stored["path"], stored["size"]) == ("/mnt/user-data/uploads/潮汐 #1.bin", len(content))
+    other_profile = alice.http.post(f"{root}/runs", json={"assistant_id": "github", "input": said("hello")})
+    assert (other_profile.status_code, "new thread" in other_profile.text) == (409, True)
     command = (
         "mkdir ../outputs/a; cp ../uploads/*.bin ../outputs/a; echo '<script>1</script>' >../outputs/p.html"
     )
@@ -108,8 +110,6 @@ def test_files_go_in_and_come_out_unchanged_and_never_run_in_a_browser(release, 
     for path, status in (("outputs/none", 404), ("outputs/a", 400), ("%2E%2E/skills/public", 400)):
         assert alice.http.get(f"{root}/files/{path}").status_code == status, path
 
-    other_profile = alice.http.post(f"{root}/runs", json={"assistant_id": "github", "input": said("hello")})
-    assert (other_profile.status_code, "new thread" in other_profile.text) == (409, True)
     ok(alice.http.delete(root))
     wait_for(lambda: not sessions_of(release, alice))
 

@@ -37,7 +37,9 @@ def chat(
         str | None,
         typer.Argument(help="Send this and exit. Piped input is sent too, if there is no message."),
     ] = None,
-    agent: Annotated[str, typer.Option(help="A named agent.")] = "lead_agent",
+    agent: Annotated[
+        str | None, typer.Option(help="A named agent. Default: the thread's, or lead_agent.")
+    ] = None,
     thread: Annotated[str | None, typer.Option(help="Continue this thread, or start it.")] = None,
     secret: Annotated[
         list[str] | None,
@@ -64,7 +66,9 @@ def chat(
 
     async def run() -> bool:
         async with _gateway(url, namespace, context) as http:
-            conversation = Conversation(http, agent, thread, secrets)
+            conversation = Conversation(http, agent or "lead_agent", thread, secrets)
+            if thread and not agent:
+                await conversation.adopt_threads_agent()
             if message is not None:
                 return await conversation.send(message)
             await _converse(conversation)

@@ -1,5 +1,6 @@
 """What routes ask for: `services: Gateway`, `caller: User` or `caller: Admin`, and `thread: OwnThread`."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated
 
 from fastapi import Depends, Path, Request, Response
@@ -7,7 +8,7 @@ from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBea
 
 from skillberth_gateway.agent import AgentSettings
 from skillberth_gateway.auth.caller import Caller
-from skillberth_gateway.errors import ForbiddenError, NotFoundError
+from skillberth_gateway.errors import ForbiddenError, NotFoundError, TooLargeError
 from skillberth_gateway.runs.wire import encode
 from skillberth_gateway.services import Services
 from skillberth_gateway.storage.threads import Thread
@@ -70,3 +71,14 @@ def agent_for(caller: Caller, services: Services, name: str) -> AgentSettings:
 
 def json_reply(value: object, thread: Thread) -> Response:
     return Response(encode(value, thread), media_type="application/json")
+
+
+async def json_list(items: AsyncIterator[bytes], services: Services) -> Response:
+    """Stops reading at the limit, so that no page can fill the replica's memory."""
+    most_bytes, page, size = services.settings.limits.page_bytes, [], 0
+    async for item in items:
+        page.append(item)
+        size += len(item)
+        if size > most_bytes and len(page) > 1:
+            raise TooLargeError(f"the page is over {most_bytes:,} bytes; ask for a limit of {len(page) - 1}")
+    return Response(b"[%s]" % b",".join(page), media_type="application/json")

@@ -87,13 +87,16 @@ async def list_files(
     """The files below a folder, at any depth. It starts no sandbox."""
     folder = sandbox_path(path)
     sandbox = await services.agents.sandboxes.find(caller.user, thread.thread_id)
-    found = await sandbox.list_dir(folder, recursive=True) if sandbox else []
+    if sandbox is None:
+        return {"files": [], "truncated": False}
+    found = await sandbox.list_dir(folder, recursive=True)
     return {
+        "truncated": found.truncated,
         "files": [
             {"name": file.name, "path": file.path, "size": file.size, "modified_time": file.modified_time}
             for file in found
             if not file.is_directory
-        ]
+        ],
     }
 
 

@@ -11,10 +11,11 @@ from fastapi import APIRouter, Header, Query, Response
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from skillberth.client import ProvisionerError
 from skillberth.kube import ApiError
 from skillberth_gateway.auth.caller import Caller
 from skillberth_gateway.errors import ConflictError, RequestError, UnprocessableError
-from skillberth_gateway.routes.dependencies import Gateway, OwnThread, PathId, User, agent_for
+from skillberth_gateway.routes.dependencies import Gateway, OwnThread, PathId, User, agent_for, json_list
 from skillberth_gateway.routes.threads import merge_metadata, state_of
 from skillberth_gateway.runs.request import Identifier, Order, RunRequest, prepare
 from skillberth_gateway.runs.wire import encode, run_json
@@ -25,7 +26,8 @@ from skillberth_gateway.storage.threads import Thread
 router = APIRouter(tags=["runs"])
 
 _UNBUFFERED = {"X-Accel-Buffering": "no"}
-_CATCH_UP_SECONDS = 10
+_LOOKUP_SECONDS = 10
+_RUNS_AT_ONCE = 10
 _RUN = "/threads/{thread_id}/runs/{run_id}"
 
 
@@ -105,7 +107,7 @@ async def _start(
     agent_for(caller, services, order.agent)
     # Chat goes on while Kubernetes is away: the agent then stops trusting the catalog.
     with contextlib.suppress(ApiError, TimeoutError):
-        async with asyncio.timeout(_CATCH_UP_SECONDS):
+        async with asyncio.timeout(_LOOKUP_SECONDS):
             await services.library.catch_up(caller.user)
     temporary = thread_id is None and attended and request.on_completion != "keep"
     created = None
@@ -130,14 +132,16 @@ async def _check_fit(services: Services, caller: Caller, thread: Thread, order: 
     if order.checkpoint_id:
         await state_of(services, thread, order.checkpoint_id)
     agents = services.agents.settings.agents
-    previous, profile = agents.get(str(thread.metadata.get("assistant_id"))), agents[order.agent].profile
-    if previous and previous.profile != profile:
-        sandbox = await services.agents.sandboxes.find(caller.user, thread.thread_id)
-        if sandbox and sandbox.profile != profile:
-            raise ConflictError(
-                f"this thread's sandbox has the profile {sandbox.profile}, and {order.agent} needs {profile};"
-                " start a new thread"
-            )
+    profile, sandbox = agents[order.agent].profile, None
+    if any(agent.profile != profile for agent in agents.values()):
+        with contextlib.suppress(ProvisionerError, TimeoutError):  # the run may need no sandbox
+            async with asyncio.timeout(_LOOKUP_SECONDS):
+                sandbox = await services.agents.sandboxes.find(caller.user, thread.thread_id)
+    if sandbox and sandbox.profile != profile:
+        raise ConflictError(
+            f"this thread's sandbox has the profile {sandbox.profile}, and {order.agent} needs {profile};"
+            " start a new thread, and set its metadata.assistant_id before you upload files"
+        )
 
 
 def _started(attendance: _Attendance, response: Response) -> dict[str, Any]:
@@ -190,11 +194,16 @@ async def list_runs(
     status: Status | None = None,
     limit: Annotated[int, Query(ge=1, le=100)] = 10,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
-) -> list[dict[str, Any]]:
+) -> Response:
     """The newest comes first."""
-    return [
-        run_json(run, thread) for run in await services.runs.store.of_thread(thread, status, limit, offset)
-    ]
+
+    async def runs() -> AsyncIterator[bytes]:
+        for start in range(0, limit, _RUNS_AT_ONCE):  # each holds its input
+            count = min(_RUNS_AT_ONCE, limit - start)
+            for run in await services.runs.store.of_thread(thread, status, count, offset + start):
+                yield encode(run_json(run, thread), thread)
+
+    return await json_list(runs(), services)
 
 
 @router.get(_RUN)

@@ -1,7 +1,8 @@
 """Threads, their state and history, and their active skills."""
 
+import contextlib
 import uuid
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Response
@@ -9,8 +10,9 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateSnapshot
 from pydantic import BaseModel, ConfigDict, Field
 
+from skillberth.client import ProvisionerError
 from skillberth_gateway.errors import ConflictError, NotFoundError
-from skillberth_gateway.routes.dependencies import Gateway, OwnThread, PathId, User, json_reply
+from skillberth_gateway.routes.dependencies import Gateway, OwnThread, PathId, User, json_list, json_reply
 from skillberth_gateway.runs.request import (
     MOST_MESSAGES,
     Checkpoint,
@@ -123,11 +125,13 @@ async def search_threads(search: ThreadSearch, caller: User, services: Gateway) 
     found = await _matching(services, caller.user, search)
     found.sort(key=lambda thread: getattr(thread, search.sort_by), reverse=search.sort_order == "desc")
     with_values = not search.select or "values" in search.select
-    page = []
-    for thread in found[search.offset : search.offset + search.limit]:
-        whole = thread_json(thread, (await state_of(services, thread)).values if with_values else None)
-        page.append(encode({name: whole[name] for name in search.select or whole if name in whole}, thread))
-    return Response(b"[%s]" % b",".join(page), media_type="application/json")
+
+    async def page() -> AsyncIterator[bytes]:
+        for thread in found[search.offset : search.offset + search.limit]:
+            whole = thread_json(thread, (await state_of(services, thread)).values if with_values else None)
+            yield encode({name: whole[name] for name in search.select or whole if name in whole}, thread)
+
+    return await json_list(page(), services)
 
 
 @router.post("/count")
@@ -156,6 +160,8 @@ async def delete_thread(thread: OwnThread, caller: User, services: Gateway) -> N
     )  # first, so a failure can be retried
     await services.threads.hide(thread)
     await services.runs.erase(thread.storage_id)
+    with contextlib.suppress(ProvisionerError):  # a run that slipped in may have started another
+        await services.agents.sandboxes.release(caller.user, thread.thread_id)
 
 
 @router.get("/{thread_id}/state")
@@ -192,14 +198,20 @@ async def get_state_at(query: StateQuery, thread: OwnThread, services: Gateway) 
 @router.post("/{thread_id}/history")
 async def get_history(query: HistoryQuery, thread: OwnThread, services: Gateway) -> Response:
     """The newest state comes first."""
-    before = query.before.checkpoint_id if isinstance(query.before, Checkpoint) else query.before
-    states = services.agents.graph().aget_state_history(
-        _config(thread),
-        filter={str(name): value for name, value in (query.metadata or {}).items()},
-        before=_config(thread, before) if before else None,
-        limit=query.limit,
-    )
-    return json_reply([state_json(state) async for state in states], thread)
+    wanted = {str(name): value for name, value in (query.metadata or {}).items()}
+
+    async def states() -> AsyncIterator[bytes]:
+        before = query.before.checkpoint_id if isinstance(query.before, Checkpoint) else query.before
+        for _ in range(query.limit):  # one at a time, because each holds all the messages
+            history = services.agents.graph().aget_state_history(
+                _config(thread), filter=wanted, before=_config(thread, before) if before else None, limit=1
+            )
+            if not (found := [state_json(state) async for state in history]):
+                return
+            before = found[0]["checkpoint_id"]
+            yield encode(found[0], thread)
+
+    return await json_list(states(), services)
 
 
 @router.get("/{thread_id}/skill-context")

@@ -6,6 +6,7 @@ import logging
 import time
 import traceback
 from dataclasses import dataclass
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from prometheus_client import Counter, Gauge, Histogram
@@ -116,7 +117,7 @@ class Execution:
         try:
             self._began_after = await self._database.latest_checkpoint(self._thread.storage_id)
             async for mode, data in self._agents.graph(self._order.agent).astream(
-                {"messages": self._order.messages},
+                {"messages": await self._messages(config)},
                 config,
                 context=self._context,
                 stream_mode=translator.graph_modes,
@@ -129,6 +130,16 @@ class Execution:
         if self._context.failure:
             return Outcome("error", {"error": "AgentError", "message": self._context.failure})
         return Outcome("success")
+
+    async def _messages(self, config: RunnableConfig) -> list[dict[str, Any]]:
+        """A question with a known id would replace that message, and the agent would answer a later one."""
+        *earlier, question = self._order.messages
+        if "id" in question:
+            state = await self._agents.graph().aget_state(config)
+            taken = [message.id for message in state.values.get("messages", ())]
+            if question["id"] in (*taken, *(message.get("id") for message in earlier)):
+                question = {name: value for name, value in question.items() if name != "id"}
+        return [*earlier, question]
 
     def _emit(self, name: str, content: object) -> None:
         self.log.add(name, encode(content, self._thread))
@@ -143,9 +154,12 @@ class Execution:
 
     async def _conclude(self, outcome: Outcome) -> None:
         runs, run_id = RunStore(self._database), self._context.run_id
-        # Without the lease, later checkpoints may be another run's.
-        if outcome.roll_back and self._began_after is not None and await runs.leases([run_id], renew=True):
-            await self._database.drop_checkpoints_after(self._thread.storage_id, self._began_after)
         await self.log.store()
         await ThreadStore(self._database).touch(self._thread)
-        await runs.finish(run_id, outcome.status, outcome.error)
+        if not outcome.roll_back and await runs.finish(run_id, outcome.status, outcome.error):
+            return
+        # Without the lease, later checkpoints may be another run's.
+        if await runs.leases([run_id], renew=True):
+            if self._began_after is not None:
+                await self._database.drop_checkpoints_after(self._thread.storage_id, self._began_after)
+            await runs.finish(run_id, "interrupted", None, rolled_back=True)

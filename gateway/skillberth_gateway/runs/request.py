@@ -58,7 +58,29 @@ class Message(BaseModel):
             self.content = "".join(str(block.get("text", "")) for block in self.content)
         elif any(block.get("type") not in _USER_BLOCKS for block in self.content):
             raise ValueError(f"a block of content must have one of the types {', '.join(_USER_BLOCKS)}")
+        elif not all(map(_is_complete, self.content)):
+            raise ValueError("a block of content needs its text, a url, or base64 together with mime_type")
         return self
+
+
+def _is_complete(block: Mapping[str, Any]) -> bool:
+    """A block that the model's client cannot send would fail every later run of its thread too."""
+    match block:
+        case {"type": "text"}:
+            return isinstance(block.get("text"), str)
+        case {"type": "image_url"}:
+            return isinstance(block.get("image_url"), str | dict)
+        case {"base64": str()} | {"data": str()}:
+            return isinstance(block.get("mime_type"), str)
+        case (
+            {"url": str()}
+            | {"file_id": str()}
+            | {"source": dict()}
+            | {"file": dict()}
+            | {"input_audio": dict()}
+        ):
+            return True
+    return False
 
 
 class RunInput(BaseModel):
@@ -152,6 +174,11 @@ def prepare(request: RunRequest, limits: Limits) -> Order:
     contents = [message["content"] for message in messages]
     given = [contents, _redacted(config), _redacted(context), checked_metadata(request.metadata, limits)]
     contents, config, context, metadata = _masked(given, secrets)
+    if _slash_word(messages[-1]["content"]) not in (None, _slash_word(contents[-1])):
+        # Masked, it would run as ordinary text, without the skill's limits.
+        raise UnprocessableError(
+            "a secret's value is part of the slash command; send that value as plain text"
+        )
     messages = [{**message, "content": content} for message, content in zip(messages, contents, strict=True)]
     kwargs = {
         "input": {"messages": messages},
@@ -187,6 +214,12 @@ def checked_metadata(metadata: Mapping[str, Any] | None, limits: Limits) -> dict
         raise UnprocessableError("metadata is stored, so it takes no secrets; send them in context.secrets")
     _check_json(kept, "metadata", limits.metadata_bytes)
     return kept
+
+
+def _slash_word(content: str | list[dict[str, Any]]) -> str | None:
+    text = content if isinstance(content, str) else "".join(str(block.get("text", "")) for block in content)
+    found = re.match(r"/[a-z0-9-]+(?!\S)", text)
+    return found[0] if found else None
 
 
 def _agent(assistant_id: str, context: Mapping[str, Any]) -> str:

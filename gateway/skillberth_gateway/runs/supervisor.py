@@ -72,7 +72,8 @@ class Supervisor:
 
     async def start(self, user: str, thread: Thread, order: Order, *, temporary: bool = False) -> Run:
         """A temporary thread is deleted with its sandbox after the run."""
-        if order.multitask_strategy != "reject":
+        if order.multitask_strategy != "reject" and (holder := await self.store.holder(thread.storage_id)):
+            await self._check_limits(user, replacing=holder)  # a run that is refused must not end another
             await self.stop_thread(thread.storage_id, order.multitask_strategy)
         async with self._admission:
             await self._check_limits(user)
@@ -162,13 +163,13 @@ class Supervisor:
         else:
             await asyncio.sleep(_POLL_SECONDS)
 
-    async def _check_limits(self, user: str) -> None:
-        if await self.store.running_for(user) >= self._limits.runs_per_user:
+    async def _check_limits(self, user: str, replacing: str | None = None) -> None:
+        if await self.store.running_for(user) - bool(replacing) >= self._limits.runs_per_user:
             raise TooManyError(
                 f"you have {self._limits.runs_per_user} runs in progress, which is the limit;"
                 " wait for one to end, or cancel one"
             )
-        if len(self._live) >= self._limits.runs:
+        if len(self._live.keys() - {replacing}) >= self._limits.runs:
             raise TooManyError(f"the gateway is at its limit of {self._limits.runs} runs; try again shortly")
         if self.draining:
             raise UnavailableError("this gateway is shutting down; try again")

@@ -54,14 +54,19 @@ class RunStore:
         )
         return _run(row) if row else None
 
-    async def finish(self, run_id: str, status: Status, error: Failure | None) -> None:
-        await self._database.query(
-            "UPDATE gateway_runs SET status = ?, error = ?, updated_at = {now}"
-            " WHERE run_id = ? AND status = 'running'",
+    async def finish(
+        self, run_id: str, status: Status, error: Failure | None, *, rolled_back: bool = False
+    ) -> bool:
+        """False if the run has lost its lease, or if a rollback was accepted and is still owed."""
+        row = await self._database.one(
+            "UPDATE gateway_runs SET status = ?, error = ?, updated_at = {now} WHERE run_id = ?"
+            " AND status = 'running' AND (? OR COALESCE(cancel, '') <> 'rollback') RETURNING 1",
             status,
             error and json.dumps(error),
             run_id,
+            rolled_back,
         )
+        return row is not None
 
     async def delete(self, run_id: str) -> None:
         await self._database.query("DELETE FROM gateway_runs WHERE run_id = ?", run_id)

@@ -71,6 +71,7 @@ def test_recorded_config_loses_internal_keys_and_whatever_is_named_like_a_secret
         ({"context": {"secrets": {"A": f"{VALUE}\0"}}}, 422),
         ({"context": {"secrets": {"A": VALUE * 2000}}}, 413),
         ({"context": {"secrets": {f"S{number}": VALUE for number in range(33)}}}, 413),
+        ({"context": {"secrets": {"A": VALUE}}, "input": {"messages": f"/{VALUE}-report go"}}, 422),
         ({"metadata": {"big": "x" * 20_000}}, 413),
         ({"context": {"secrets": {"A": "a\n" * 257}}}, 413),
         ({"metadata": json.loads('{"a":' * 40 + "1" + "}" * 40)}, 413),
@@ -94,6 +95,17 @@ def test_bad_requests_are_refused_without_quoting_a_value(body, status):
 )
 def test_messages_come_in_any_of_langchains_forms(messages):
     assert order(input={"messages": messages}).messages == [{"role": "user", "content": "hi"}]
+
+
+def test_a_block_that_no_model_could_be_sent_is_refused():
+    def with_block(block):
+        return order(input={"messages": [{"role": "user", "content": [block]}]}).messages[0]["content"]
+
+    image = {"type": "image", "base64": "aGk=", "mime_type": "image/png"}
+    assert with_block(image) == [image]
+    for block in ({"type": "text", "text": 5}, {"type": "image", "base64": "aGk="}, {"type": "file"}):
+        with pytest.raises(ValidationError):
+            with_block(block)
 
 
 def test_a_caller_cannot_write_the_agents_part_of_a_thread():

@@ -111,6 +111,35 @@ async def test_a_cancelled_run_frees_its_thread(alice, model, action, kept):
     assert await turn(alice, thread, "next") == ["first", "ok", *kept, "next", "ok"]
 
 
+async def test_a_question_that_reuses_an_id_is_still_the_one_answered(alice, model):
+    thread = await new_thread(alice)
+    for identifier, text in (("m1", "one"), ("m2", "two"), ("m1", "three")):
+        message = {"role": "user", "content": text, "id": identifier}
+        values = await alice.runs.wait(thread, AGENT, input={"messages": [message]})
+    assert texts(values) == ["one", "ok", "two", "ok", "three", "ok"]
+    assert [message["id"] for message in values["messages"][:3:2]] == ["m1", "m2"]
+
+
+@both_databases
+async def test_a_rollback_that_is_accepted_as_the_run_ends_is_carried_out(served, alice, model, monkeypatch):
+    monkeypatch.setattr(served.services.runs, "_check_leases", lambda live: asyncio.sleep(0))
+    thread = await new_thread(alice)
+    run, release = await stuck_run(alice, model, thread)
+    assert await served.services.runs.store.request_cancel(run, "rollback")  # as another replica would
+    release()
+    assert await alice.runs.join(thread, run) == {}
+    assert (await alice.runs.get(thread, run))["status"] == "interrupted"
+
+
+async def test_a_run_that_is_refused_does_not_end_the_one_it_would_replace(served, alice, model):
+    thread = await new_thread(alice)
+    run, _ = await stuck_run(alice, model, thread)
+    served.services.runs.draining = True
+    body = {"input": said("instead"), "multitask_strategy": "rollback"}
+    assert (await served.http("alice").post(f"/threads/{thread}/runs", json=body)).status_code == 503
+    assert (await alice.runs.get(thread, run))["status"] == "running"
+
+
 async def test_a_new_run_can_take_the_place_of_a_running_one(alice, model):
     thread = await new_thread(alice)
     await stuck_run(alice, model, thread)

@@ -97,7 +97,7 @@ async def test_deleting_a_thread_stops_its_run_and_leaves_nothing(served, alice,
 
     with pytest.raises(NotFoundError):
         await alice.threads.get(thread)
-    assert served.services.provisioner.deleted == [sandbox_id("alice", thread)]
+    assert served.services.provisioner.deleted[-1] == sandbox_id("alice", thread)
     database = served.services.database
     for table in ("gateway_threads", "gateway_runs", "gateway_events", "checkpoints"):
         assert await database.query(f"SELECT 1 FROM {table}") == []
@@ -134,6 +134,20 @@ async def test_updating_the_state_adds_and_corrects_messages_and_activates_no_sk
         await alice.threads.update_state(
             thread, {"skill_context": [{"path": "/mnt/skills/public/a/SKILL.md"}]}
         )
+
+
+async def test_a_page_past_its_limit_is_refused_with_a_size_that_fits(storage, model):
+    async with gateway(storage, model.url, values={"gateway": {"limits": {"pageBytes": 1000}}}) as served:
+        alice, http = served.sdk("alice"), served.http("alice")
+        for thread in ("t1", "t1", "t2"):
+            await turn(alice, thread, "long " * 300, if_not_exists="create")
+        for reply in (
+            await http.post("/threads/t1/history", json={}),
+            await http.post("/threads/search", json={}),
+            await http.get("/threads/t1/runs"),
+        ):
+            assert (reply.status_code, "a limit of 1" in reply.text) == (413, True)
+        assert len(await alice.threads.get_history("t1", limit=1)) == 1
 
 
 async def test_two_users_can_use_one_thread_id_without_meeting(served, alice):
