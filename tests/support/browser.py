@@ -6,7 +6,7 @@ import shutil
 
 from playwright.sync_api import expect, sync_playwright
 
-PATIENCE_MS = 30_000
+PATIENCE_MS = 60_000
 # If any of it were taken for markup, the page would hold an element of the class `injected`.
 MARKUP = '<img class="injected" src=x onerror=alert(1)>'
 

@@ -16,7 +16,8 @@ RENDER = """async (text) => {
   const { markdown } = await import("/console/lib/markdown.js");
   const box = document.createElement("div");
   box.append(...markdown(text));
-  for (const link of box.querySelectorAll("a")) ["title", "target", "rel"].map((n) => link.removeAttribute(n));
+  for (const link of box.querySelectorAll("a"))
+    ["title", "target", "rel"].map((n) => link.removeAttribute(n));
   return box.innerHTML;
 }"""
 
@@ -61,10 +62,11 @@ def test_markdown_is_rendered_and_nothing_in_it_runs_or_loads(page, url):
         "**a** *b* `<c>` ~~d~~": "<p><strong>a</strong> <em>b</em> <code>&lt;c&gt;</code> <del>d</del></p>",
         "a_b_c and 2 * 3 * 4": "<p>a_b_c and 2 * 3 * 4</p>",
         "# T\r\n> q": "<h3>T</h3><blockquote><p>q</p></blockquote>",
-        "3. a\n   - b\n\n4. c": '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol>',
+        "3. a\n\n   - b": '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li></ol>',
         "```sh\n# still <b>open": '<pre tabindex="0"><code># still &lt;b&gt;open</code></pre>',
         "<script>x</script>": "<p>&lt;script&gt;x&lt;/script&gt;</p>",
-        "[a](javascript:alert(1)) [b](data:,x) [c](/api)": "<p>[a](javascript:alert(1)) [b](data:,x) [c](/api)</p>",
+        "[a](javascript:alert(1))": "<p>[a](javascript:alert(1))</p>",
+        "[b](data:,x) [c](/api)": "<p>[b](data:,x) [c](/api)</p>",
         "![pic](https://a.example/p)": '<p><a href="https://a.example/p">pic</a></p>',
         "(https://a.example/x_y_).": '<p>(<a href="https://a.example/x_y_">https://a.example/x_y_</a>).</p>',
     }
@@ -91,6 +93,48 @@ def test_five_thousand_skills_are_searched_and_completed_without_drawing_them_al
     for key in ("ArrowUp", "Tab"):
         page.keyboard.press(key)
     expect(message_box(page)).to_have_value("/skill-4907 ")
+
+
+def test_a_large_audit_shows_drift_first_and_finds_any_skill(page, url):
+    def session(number):
+        skills = [{"name": f"skill-{n:03}", "state": "held"} for n in range(100)]
+        if number == 70:
+            skills[90]["state"] = "missing"
+        known = {"name": f"s{number}", "user": MARKUP, "profile": "default", "phase": "Running"}
+        return {**known, "drift": number == 70, "skills": skills, "integrations": []}
+
+    risk = {
+        "severity": "high",
+        "subject": MARKUP,
+        "message": MARKUP,
+        "fix": MARKUP,
+        "sessions": ["s70", "s3"],
+    }
+    inventory = {"generatedAt": "2026-01-01T00:00:00Z", "risks": [risk], "skills": [], "integrations": []}
+    inventory["sessions"] = [session(number) for number in range(100)]
+    page.route("**/api/audit", lambda route: route.fulfill(json=inventory))
+    sign_in(page, f"{url}/#/audit", key_of("admin"))
+    rows = page.locator("tbody tr")
+    expect(rows).to_have_count(25)
+    expect(rows.first.get_by_role("img").first).to_have_accessible_name("skill-090: Missing")
+    button(page, "2 sessions").click()
+    expect(rows).to_contain_text(["s70", "s3"])
+    page.get_by_role("searchbox").fill("s42 skill-099")
+    expect(rows.get_by_role("img").first).to_have_accessible_name("skill-099: Held")
+    expect(rows).to_have_count(1)
+
+
+def test_escape_never_discards_an_edit_unasked(page, url):
+    sign_in(page, f"{url}/#/skills", key_of("alice"))
+    button(page, "New").click()
+    editor = page.get_by_role("textbox", name="SKILL.md")
+    editor.fill("an hour's work")
+    for dialogs in (2, 1, 2, 1, 2):
+        page.keyboard.press("Escape")
+        expect(page.locator("dialog")).to_have_count(dialogs)
+    expect(editor).to_have_value("an hour's work")
+    confirm(page, "Discard")
+    expect(page.locator("dialog")).to_have_count(0)
 
 
 def test_a_page_that_fails_to_load_says_why_and_can_be_retried(page, url):

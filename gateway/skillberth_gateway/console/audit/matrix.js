@@ -6,6 +6,7 @@ import { badge, button, paged } from "../lib/widgets.js";
 import { skillColumns } from "./holdings.js";
 
 const MOST_COLUMNS = 24;
+const MOST_LEVEL_COLUMNS = 7; // with more, the names stand upright
 const PHASES = { Running: "good", Failed: "bad", Pending: "warn" };
 // Each has a shape of its own, so that colour is not needed to tell them apart.
 const MARKS = {
@@ -58,7 +59,7 @@ export function matrix(sessions, isWanted, { openSession, search }) {
 
   const heading = (name, index) =>
     h(
-      "th.upright",
+      integrations.length + skills.length > MOST_LEVEL_COLUMNS ? "th.name.upright" : "th.name",
       { scope: "col", class: index ? null : "first" },
       h("button.clip", { title: name, onclick: () => search(name) }, name),
     );

@@ -34,7 +34,7 @@ function riskList(risks, focusOn) {
     h(
       "li",
       badge(risk.severity, TONES[risk.severity]),
-      h("div.grow", h("p", h("b", risk.subject), " ", risk.message), h("p.hint", sentence(risk.fix))),
+      h("div.grow", h("p", h("b", risk.subject), ": ", risk.message), h("p.hint", sentence(risk.fix))),
       risk.sessions.length > 0 &&
         button(count(risk.sessions.length, "session"), () => focusOn(risk), { style: "link" }),
     );
