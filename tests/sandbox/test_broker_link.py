@@ -80,3 +80,15 @@ def test_a_brokers_event_gets_its_identity_from_the_keeper_and_holds_no_request_
         (event,) = until(pod.events)
     assert (event["action"], event["user"], event["run"]) == ("broker.allowed", "alice", "run-1")
     assert event["details"] == {"integration": "gh", "args": ["[REDACTED]"], "truncated": True}
+
+
+def test_a_second_connection_gets_no_state_and_does_not_displace_the_broker(own_pod):
+    pod = own_pod.start_keeper()
+    pod.put_state(integrations={"gh": integration()})
+    with Broker(pod, "gh") as broker, ThreadPoolExecutor() as pool:
+        broker.answer(broker.receive()["serial"])
+        with Broker(pod, "gh") as second:
+            assert second.receive() is None
+        reply = pool.submit(pod.put_state)
+        broker.answer(broker.receive()["serial"])
+        assert reply.result().status_code == 200

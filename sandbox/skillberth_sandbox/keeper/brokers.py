@@ -79,8 +79,9 @@ class BrokerLink:
             self._journal.revise()
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if self._writer:
-            self._disconnect()
+        if self._writer:  # the broker's CLI can reach this socket too, and must not take the broker's place
+            writer.transport.abort()
+            return
         self._writer = writer
         self._send()
         try:
