@@ -91,8 +91,10 @@ cmd_build() {
 }
 
 # Goes through one OCI layout and sends only the layers that the node lacks, so a code change loads in a second.
-cmd_load() {
-  local image layout=$STATE/images
+cmd_load() (
+  layout=$STATE/images
+  exec 9>"$layout.lock"
+  flock 9
   for image in "$@"; do
     rm -f "$layout/index.json"
     buildah push -q --disable-compression "$image" "oci:$layout:$image"
@@ -100,7 +102,7 @@ cmd_load() {
     tar -C "$layout" -c --exclude-from "$STATE/held" oci-layout index.json blobs |
       cmd_run ctr --namespace k8s.io images import - >/dev/null
   done
-}
+)
 
 cmd_api() {
   if [[ $1 == stop ]]; then
