@@ -11,7 +11,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
-MASK = "[REDACTED]"
+MASK = "[redacted]"
 SHORTEST = 4  # a shorter value matches ordinary output everywhere, and the pattern would reveal it
 
 _SHORTEST_FRAGMENT = 6

@@ -51,7 +51,7 @@ async def test_the_reply_goes_to_stdout_as_plain_text_and_tool_calls_to_stderr(s
     )
 
     assert result == (0, "High\u2028tide at noon\n", '> describe_skill {"name": "tides"}\n')
-    assert script.requests[0].user == "tides [REDACTED]"
+    assert script.requests[0].user == "tides [redacted]"
 
 
 @pytest.mark.slow

@@ -99,7 +99,7 @@ def test_a_slash_skill_runs_its_script_with_a_secret_and_calls_a_brokered_cli(re
     [session] = release.list("SandboxSession", f"{USER_LABEL}={user_key(user.name)}")
     pod = session["status"]["podName"]
     assert all("Run scripts/tide.sh." in request.user for request in chat.requests)
-    assert chat.requests[-1].tool_results == [f"{FINGERPRINT}  -\nkey: [REDACTED]\n{pod}", "demo-user"]
+    assert chat.requests[-1].tool_results == [f"{FINGERPRINT}  -\nkey: [redacted]\n{pod}", "demo-user"]
     tokens = [event.data[0] for event in events if event.event == "messages"]
     assert (
         "".join(token["content"] for token in tokens if token["type"] != "tool") == "High water is at noon."
@@ -128,7 +128,7 @@ def test_a_secret_leaves_no_trace_through_success_errors_a_cancel_and_a_subagent
     printed = run(
         "success", call("bash", command=f"{PRINT_ENCODED} | tee kept"), call("read_file", path="kept")
     )
-    assert [result.count("[REDACTED]") for result in printed] == [4, 4]
+    assert [result.count("[redacted]") for result in printed] == [4, 4]
 
     failed = run(
         "tool errors",
@@ -136,7 +136,7 @@ def test_a_secret_leaves_no_trace_through_success_errors_a_cancel_and_a_subagent
         call("bash", command='echo "$TIDE_KEY"; sleep 30', timeout=1),
         call("read_file", path="absent"),
     )
-    assert "[REDACTED]\n[exit code 3]" in failed[-3]
+    assert "[redacted]\n[exit code 3]" in failed[-3]
     assert "stopped after 1 s" in failed[-2]
     assert failed[-1].startswith("Error:")
 
@@ -145,11 +145,11 @@ def test_a_secret_leaves_no_trace_through_success_errors_a_cancel_and_a_subagent
 
     child = model.script("the errand", call("bash", command='echo "<$TIDE_KEY>"; cat kept'))
     run("subagent", call("task", prompt="the errand"))
-    assert child.requests[1].tool_results[0].startswith("<>\n[REDACTED]")
+    assert child.requests[1].tool_results[0].startswith("<>\n[redacted]")
 
     with DocsServer(host_ip, install.MCP_PORT) as docs:
         found = run("handbook", call("tool_search", query="page"), call("mcp__docs__find_page", topic="Tide"))
-    assert (docs.headers[-1]["x-token"], found[-1]) == (CANARY, "Tide is on page 7, for [REDACTED]")
+    assert (docs.headers[-1]["x-token"], found[-1]) == (CANARY, "Tide is on page 7, for [redacted]")
 
     model.script("cancelled", call("bash", command='echo "$TIDE_KEY"; touch ../outputs/begun; sleep 301'))
     config = {"context": {"secrets": secrets}}
@@ -275,5 +275,5 @@ async def test_the_embedded_agent_behaves_like_the_gateways(release, model):
             await thread.delete()
         refused = await agent.thread("other", user="alice").send("/agent-none")
     assert (reply.text, reply.failed) == ("At noon.", False)
-    assert chat.requests[1].tool_results == [f"{FINGERPRINT}  -\nkey: [REDACTED]"]
+    assert chat.requests[1].tool_results == [f"{FINGERPRINT}  -\nkey: [redacted]"]
     assert "There is no skill" in refused.text

@@ -159,7 +159,7 @@ def test_chat_forwards_a_port_and_sends_a_secret_from_the_environment(release, a
     done = release.cli("chat", "/tides measure", "--secret", "TIDE_KEY", "-n", release.namespace, env=env)
 
     assert (done.stdout, done.stderr.split()[:2]) == ("High at noon.\n", [">", "bash"])
-    assert "15 [REDACTED]" in script.requests[1].tool_results[0]
+    assert "15 [redacted]" in script.requests[1].tool_results[0]
 
 
 def test_killing_the_gateway_mid_run_loses_no_finished_turn(release, alice, model):

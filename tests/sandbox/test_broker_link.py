@@ -79,7 +79,7 @@ def test_a_brokers_event_gets_its_identity_from_the_keeper_and_holds_no_request_
         broker.send(type="event", action="broker.allowed", user="bob", details=details)
         (event,) = until(pod.events)
     assert (event["action"], event["user"], event["run"]) == ("broker.allowed", "alice", "run-1")
-    assert event["details"] == {"integration": "gh", "args": ["[REDACTED]"], "truncated": True}
+    assert event["details"] == {"integration": "gh", "args": ["[redacted]"], "truncated": True}
 
 
 def test_a_second_connection_gets_no_state_and_does_not_displace_the_broker(own_pod):

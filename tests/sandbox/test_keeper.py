@@ -64,7 +64,7 @@ def test_a_command_is_audited_with_its_run_and_without_its_secrets(pod):
         "s1",
         "run-1",
     ]
-    assert started["details"]["command"].startswith("echo [REDACTED]; exit 5")
+    assert started["details"]["command"].startswith("echo [redacted]; exit 5")
     assert started["details"]["env"] == ["KEY"]
     assert (ended["details"]["id"], ended["details"]["exitCode"]) == (started["details"]["id"], 5)
     assert json.loads(pod.log().splitlines()[-2])["audit"] == started

@@ -50,7 +50,7 @@ async def test_request_secrets_reach_the_server_as_headers_and_come_back_masked(
     sent = docs.headers[-1]
     assert (sent["x-token"], sent["authorization"]) == (CANARY, f"Bearer {CANARY}")
     assert sent["x-key"] == "the-installs-own"
-    assert turn.outputs[1] == "[REDACTED] is on page 7, for [REDACTED]"
+    assert turn.outputs[1] == "[redacted] is on page 7, for [redacted]"
     assert traces_of(repr(turn.state)) == []
 
 

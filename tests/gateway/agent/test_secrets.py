@@ -88,19 +88,19 @@ async def test_the_lines_of_a_key_file_are_masked_one_by_one(world):
     await world.sandbox.write_text("/mnt/user-data/workspace/key", f"first line of the key\n{CANARY}\n")
     secrets = {"KEY_FILE": f"first line of the key\n{CANARY}\n"}
     turn = await world.chat("go", call("read_file", path="key", start_line=2), secrets=secrets)
-    assert turn.outputs == ["[REDACTED]\n"]
+    assert turn.outputs == ["[redacted]\n"]
 
 
 async def test_a_value_that_the_model_pieces_together_is_neither_stored_nor_run(world):
     steps = call("bash", command=f"echo {CANARY}"), say(f"It is {CANARY}")
     turn = await world.chat("go", *steps, secrets={"TIDE_KEY": CANARY})
     assert traces_of(repr(turn.state) + repr(world.sandbox.commands)) == []
-    assert turn.answer == "It is [REDACTED]"
+    assert turn.answer == "It is [redacted]"
 
 
 async def test_a_providers_error_is_masked_in_the_log(world, caplog):
     await world.chat("go", fail(400, f"Bad value {CANARY}"), secrets={"TIDE_KEY": CANARY})
-    assert "Bad value [REDACTED]" in caplog.records[-1].error
+    assert "Bad value [redacted]" in caplog.records[-1].error
 
 
 class Witness(BaseCallbackHandler):
@@ -171,8 +171,8 @@ async def test_a_secret_leaves_no_trace_through_success_errors_a_cancel_and_a_su
         "hex",
         "url",
     ]
-    assert success.requests[1].tool_results[-1].count("[REDACTED]") == 4
-    assert child.requests[1].tool_results[-1].startswith("<>\n[REDACTED]")
+    assert success.requests[1].tool_results[-1].count("[redacted]") == 4
+    assert child.requests[1].tool_results[-1].startswith("<>\n[redacted]")
     places = {
         "prompts": repr([request.body for request in world.model.requests[first:]]),
         "commands": repr([command for command, _ in world.sandbox.commands]),

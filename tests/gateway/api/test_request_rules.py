@@ -46,7 +46,7 @@ def test_a_secret_that_is_repeated_elsewhere_in_the_request_is_masked():
         config={"tags": [VALUE]},
         metadata={VALUE: {"deep": [VALUE]}},
     )
-    assert prepared.messages[0]["content"] == "use\0[REDACTED]"
+    assert prepared.messages[0]["content"] == "use\0[redacted]"
     assert VALUE not in repr(prepared)
     assert encoded.rstrip("=") not in repr(prepared)
 
@@ -54,7 +54,7 @@ def test_a_secret_that_is_repeated_elsewhere_in_the_request_is_masked():
 def test_recorded_config_loses_internal_keys_and_whatever_is_named_like_a_secret():
     config = {"configurable": {"api_key": VALUE, "secrets": {"A": VALUE}, "__pregel": 1, "tone": "dry"}}
     recorded = order(config=config, metadata={"__slash": 1, "origin": "cli"}).record
-    expected = {"api_key": "[REDACTED]", "secrets": "[REDACTED]", "tone": "dry"}
+    expected = {"api_key": "[redacted]", "secrets": "[redacted]", "tone": "dry"}
     assert recorded["kwargs"]["config"] == {"configurable": expected}
     assert recorded["metadata"] == {"origin": "cli"}
 

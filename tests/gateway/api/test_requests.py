@@ -117,7 +117,7 @@ async def test_a_secret_reaches_no_reply_log_or_stored_byte(served, alice, model
     logged = [JsonFormatter("gateway").format(record) for record in caplog.records]
     stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
     for place in (repr(seen), repr(model.requests), stored.decode("latin-1")):
-        assert "[REDACTED]" in place
+        assert "[redacted]" in place
         assert VALUE not in place
     assert any("run ended" in line for line in logged)
     assert VALUE not in repr(logged)
