@@ -19,7 +19,7 @@ _FIXED_SOURCES = frozenset({"inline", "bundle"})
 class Refreshed:
     sources: int
     failed: list[dict[str, str]]  # sources that gave nothing to serve; what they gave before still is
-    refused: list[dict[str, str]]  # single skills of packs that were read
+    refused: list[dict[str, str]]  # single skills of sources that were read
 
 
 class Reloader:
@@ -73,7 +73,9 @@ def outcome(sources: dict[str, Obj]) -> Refreshed:
         ready, failures = condition(obj) or {}, obj.get("status", {}).get("failures", ())
         refused += [{"source": source, **failure} for failure in failures]
         if ready.get("status") == "False":
-            failed.append({"source": source, "reason": ready["reason"], "message": ready.get("message", "")})
+            # The loser of a name was read and admitted; as a failure it would spoil every reload.
+            among = refused if ready["reason"] == "NameConflict" else failed
+            among.append({"source": source, "reason": ready["reason"], "message": ready.get("message", "")})
     return Refreshed(len(sources), failed, refused)
 
 

@@ -6,7 +6,7 @@ from skillberth.catalog import Viewer
 from skillberth.naming import PACK_LABEL
 from skillberth_gateway.errors import RequestError, TooManyError
 from skillberth_gateway.routes.uploads import UploadSlots
-from skillberth_gateway.skills import views
+from skillberth_gateway.skills import reload, views
 
 HISTORY = [views.Revision(digest=digest, admitted_at="", current=digest == "c") for digest in "abc"]
 
@@ -63,3 +63,18 @@ async def test_one_user_cannot_take_every_upload_slot():
             assert await is_refused("carol")
         assert not await is_refused("carol")
     assert not await is_refused("alice")
+
+
+def test_a_reload_fails_for_a_source_that_gave_nothing_and_not_for_the_loser_of_a_name():
+    def source(status, reason, **more):
+        return skill(conditions=[{"type": "Ready", "status": status, "reason": reason}], **more)
+
+    refreshed = reload.outcome(
+        {
+            "Skill/down": source("False", "FetchFailed"),
+            "Skill/second": source("False", "NameConflict"),
+            "SkillPack/mixed": source("True", "PartlyAdmitted", failures=[{"reason": "ScanBlocked"}]),
+        }
+    )
+    assert [each["source"] for each in refreshed.failed] == ["Skill/down"]
+    assert [each["source"] for each in refreshed.refused] == ["Skill/second", "SkillPack/mixed"]
