@@ -8,11 +8,10 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from skillberth.bundle import File, path_problem
+from skillberth.package import SKILL_MD
 from skillberth_gateway.agent.ports import CustomSkills
 from skillberth_gateway.agent.run import Run
 from skillberth_gateway.agent.tools.base import Tool, ToolError, tool
-
-SKILL_MD = "SKILL.md"
 
 
 def manage_tool(custom: CustomSkills) -> Tool:
