@@ -25,7 +25,8 @@ def inventory():
         "tides", waivers=[{"rule": "r", "file": "f", "reason": HOSTILE}], status={"findings": [finding]}
     )
     status = {**holding(tides), "integrations": [{"name": "gh", "mode": "broker", "ready": True}]}
-    objects = {"skills": [tides], "integrations": [integration("gh", policy={"allow": ["issue list"]})]}
+    policy = {"allow": ["issue list"], "denyArgs": ["^private/"]}
+    objects = {"skills": [tides], "integrations": [integration("gh", policy=policy)]}
     sessions = [session("s", status, user=HOSTILE)]
     return build(Snapshot("ns", {}, sessions, profiles=[stored("default", {})], **objects))
 
@@ -51,6 +52,30 @@ def test_a_sheet_holds_no_formula_and_a_row_for_each_holding(inventory):
 
 def test_a_command_cannot_forge_a_line_of_the_event_table():
     assert len(list(tables.event_lines([AuditEvent("command.run", details={"command": HOSTILE})]))) == 2
+
+
+def test_the_event_table_shows_all_of_a_command_that_holds_control_characters():
+    command = "echo \x9b;rm \u202eé\u200b\x7f"
+    _, row = tables.event_lines([AuditEvent("command.run", details={"command": command})])
+    assert row.isprintable()
+    assert json.loads(row.partition("command=")[2]) == command
+
+
+def test_a_table_shows_the_values_that_a_policy_denies(inventory):
+    assert "^private/" in "\n".join(tables.inventory_lines(inventory, Query()))
+
+
+@pytest.mark.parametrize("live", [session("s", client="gateway", thread="t"), None], ids=["live", "ended"])
+def test_a_sessions_events_include_those_from_before_its_run_used_the_sandbox(live):
+    early = AuditEvent("secrets.bound", "alice", None, "r1", {"thread": "t"})
+    command = AuditEvent("command.run", "alice", "s", "r1", {"command": "ls"})
+    unrelated = [
+        AuditEvent("secrets.bound", "bob", None, "r1", {"thread": "t"}),
+        AuditEvent("secrets.bound", "alice", None, "r2", {"thread": "other"}),
+        AuditEvent("credential.changed", "alice"),
+        AuditEvent("command.run", "alice", "other", "r1"),
+    ]
+    assert events.of_session([early, *unrelated, command], "s", live) == [early, command]
 
 
 def test_an_event_in_two_logs_counts_once_and_two_alike_in_one_log_twice():

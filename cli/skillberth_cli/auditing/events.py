@@ -41,24 +41,33 @@ async def read(kube: Kube, session_name: str | None, since: float | None) -> Fou
 
 
 def of_session(events: list[AuditEvent], name: str, session: Obj | None) -> list[AuditEvent]:
-    """Includes what the gateway did in the session's thread before a run had acquired the sandbox."""
+    """Includes what the gateway did in the session's thread before a run had acquired the sandbox.
+
+    Such events name no session. Once it has ended, the run id of a command may be the only link to them.
+    """
     start = ""
-    threads = {_thread(event) for event in events if event.session == name and "thread" in event.details}
+    threads: set[tuple[str | None, str | None]] = set()
     if session:  # an earlier session may have had the same name
         created = datetime.fromisoformat(session["metadata"]["creationTimestamp"]) - _CLOCK_SKEW
         start = timestamp(created.timestamp())
         if session["metadata"].get("labels", {}).get(CLIENT_LABEL) == "gateway":
-            threads.add((session["spec"]["user"], str(session["spec"].get("thread"))))
-    return [
-        event
+            threads.add((session["spec"]["user"], session["spec"].get("thread")))
+
+    def is_own(event: AuditEvent) -> bool:
+        return event.session == name and event.time >= start
+
+    runs = {(event.user, event.run) for event in events if is_own(event) and event.run}
+    threads |= {
+        _thread(event)
         for event in events
-        if (event.session == name and event.time >= start)
-        or (not event.session and _thread(event) in threads)
-    ]
+        if is_own(event) or (not event.session and (event.user, event.run) in runs)
+    }
+    threads = {(user, thread) for user, thread in threads if thread}
+    return [event for event in events if is_own(event) or (not event.session and _thread(event) in threads)]
 
 
-def _thread(event: AuditEvent) -> tuple[str | None, str]:
-    return event.user, str(event.details.get("thread"))
+def _thread(event: AuditEvent) -> tuple[str | None, str | None]:
+    return event.user, event.details.get("thread")
 
 
 def merged(logs: Iterable[str]) -> list[AuditEvent]:

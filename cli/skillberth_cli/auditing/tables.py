@@ -183,6 +183,7 @@ def _integration(integration: shape.Integration) -> Iterator[str]:
             ", ".join(integration["allow"]) or "nothing" if brokered else "everything: no policy applies",
         ),
         ("Denied", ", ".join(integration["deny"] + integration["denyFlags"]) if brokered else None),
+        ("Denied values", ", ".join(integration["denyArgs"]) if brokered else None),
         ("Profiles", ", ".join(integration["profiles"])),
         ("Users now", ", ".join(integration["users"])),
     )
@@ -198,7 +199,9 @@ def _credential_text(credential: shape.Credential | None) -> str:
 def _details(event: AuditEvent) -> str:
     # As JSON, so that a command cannot pass for further fields or lines.
     given = ((name, value) for name, value in event.details.items() if value not in (None, [], ""))
-    return " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given)
+    text = " ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in given)
+    # Escaped, not removed: removing a control sequence would take letters of the command with it.
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 
 
 def _fields(*pairs: tuple[str, object]) -> Iterator[str]:
