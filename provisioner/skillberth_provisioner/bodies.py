@@ -20,8 +20,9 @@ class Mount(Body):
 class CreateSandbox(Body):
     model_config = ConfigDict(extra="allow")  # a newer DeerFlow may send more; the reply warns of them
 
-    sandbox_id: str = Field(min_length=1, max_length=320)
-    """Any text. Repeating a create returns the same sandbox."""
+    # Routes do not match across a line break, so such a sandbox could be neither read nor deleted.
+    sandbox_id: str = Field(min_length=1, max_length=320, pattern=r"^[^\n]*$")
+    """One line of text. Repeating a create returns the same sandbox."""
     user_id: UserId = "default"
     """Whose skills and credentials the sandbox gets."""
     thread_id: str | None = Field(default=None, max_length=320)

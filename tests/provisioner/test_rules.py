@@ -8,6 +8,7 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from skillberth.client import ProvisionerError
 from skillberth.naming import WAKE_ANNOTATION
@@ -170,3 +171,9 @@ def test_a_caller_cannot_choose_the_session_header():
 def test_a_notice_leaves_a_reply_without_data_as_it_is():
     refusal = json.dumps({"success": False, "message": "no"}).encode()
     assert sandbox_routes.with_notice(refusal, "output", "restarted") == refusal
+
+
+@pytest.mark.parametrize("sandbox_id", ["a\nb", "a\n"])
+def test_an_id_that_no_route_could_address_is_refused(sandbox_id):
+    with pytest.raises(ValidationError, match="sandbox_id"):
+        CreateSandbox(sandbox_id=sandbox_id)
