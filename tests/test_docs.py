@@ -3,6 +3,7 @@
 import ast
 import re
 import shlex
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -56,10 +57,9 @@ def test_python_examples_parse_and_their_imports_exist(page):
 def test_commands_use_verbs_and_flags_that_exist(page):
     root = typer.main.get_command(app)
     for block in blocks(page, "sh"):
-        for line in re.findall(
-            r"^(?:kubectl )?skillberth ([^|>\n]*)", block.replace("\\\n", " "), re.MULTILINE
-        ):
-            command, words = root, shlex.split(line, comments=True)
+        for line in re.findall(r"^(?:kubectl )?skillberth (.*)", block.replace("\\\n", " "), re.MULTILINE):
+            words = shlex.split(line, comments=True)
+            command, words = root, list(takewhile(lambda word: word not in ("|", ">"), words))
             while hasattr(command, "resolve_command"):
                 _, command, words = command.resolve_command(typer.Context(command), words)
             known = {name for param in command.params for name in (*param.opts, *param.secondary_opts)}

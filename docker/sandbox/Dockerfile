@@ -23,10 +23,11 @@ WORKDIR /tmp
 FROM sandbox AS office
 ARG DEBIAN_FRONTEND=noninteractive
 USER 0
+# Not the smaller -nogui builds: they crash on macros, which skills use to recalculate spreadsheets.
 RUN apt-get update \
  && apt-get install --yes --no-install-recommends \
-      fonts-liberation fonts-noto-cjk libreoffice-calc-nogui libreoffice-impress-nogui \
-      libreoffice-writer-nogui pandoc poppler-utils qpdf \
+      fonts-liberation fonts-noto-cjk libreoffice-calc libreoffice-impress \
+      libreoffice-writer pandoc poppler-utils qpdf \
  && rm -rf /var/lib/apt/lists/* /usr/share/doc /usr/share/man
 RUN --mount=type=secret,id=ca \
     if [ -s /run/secrets/ca ]; then export PIP_CERT=/run/secrets/ca; fi \

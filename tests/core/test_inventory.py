@@ -125,6 +125,7 @@ def test_a_pod_that_still_holds_a_credential_is_a_risk_after_the_mode_changed():
 @pytest.mark.parametrize(
     ("source", "pinned"),
     [
+        ({"volume": {"name": "bundled"}}, True),
         ({"git": {"url": "https://u:hunter2@example.test/r", "ref": "a" * 40}}, True),
         ({"git": {"url": "git@example.test:r", "ref": "v1.0.0"}}, False),
         ({"archive": {"url": "https://example.test/a.zip?token=hunter2", "sha256": "0" * 64}}, True),

@@ -8,11 +8,13 @@ import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.e2e.harness.cluster import run
 from tests.e2e.harness.install import LARK_PORT
 from tests.e2e.harness.release import Release, skill_md, unique
 from tests.e2e.harness.waiting import wait_for
+from tests.support.browser import button, chromium, confirm, region, screenshot, sign_in, tab
 from tests.support.lark_server import LarkServer
 
 ROUTES = "/api/integrations/lark"
@@ -318,6 +320,58 @@ def test_a_user_sets_a_credential_of_their_own_and_never_gets_it_back(release, l
     ]
     user.http.delete(route)
     wait_for(lambda: answer(box) is None, interval=0.2)
+
+
+def test_a_user_connects_adds_scopes_and_disconnects_in_the_console(release, lark, user):
+    def confirm_in_lark(outcome="approved"):
+        lark.confirm(page.get_by_label("Code").inner_text(), outcome)
+
+    def scopes():
+        return set(user.status()["auth"]["scopes"])
+
+    link = f"{release.url('gateway')}/?connect=lark&scope=im%3Amessage+x%3Ay&domain=wiki,okr&recommend=true"
+    flows_before = len(lark.flows)
+    with chromium() as browser, tab(browser) as page:
+        sign_in(page, link, user.http.headers["X-API-Key"])
+        card = region(page, "Lark")
+        expect(card).to_contain_text("A link asks you to connect Lark")
+        assert len(lark.flows) == flows_before
+        button(card, "Create an app").click()
+        confirm_in_lark()
+        button(card, "Connect").click()
+        confirm_in_lark("access_denied")
+        expect(page.get_by_role("alert")).to_contain_text("declined")
+        button(page, "Close").click()
+        button(card, "Connect").click()
+        confirm_in_lark()
+        expect(card).to_contain_text("Alice")
+        first = scopes()
+        assert {"im:message", "x:y", "wiki:node:read"} <= first
+        assert not [scope for scope in first if scope.startswith(("okr:", "mail:"))]
+
+        card.get_by_text("Ask for more scopes").click()
+        card.get_by_label("whiteboard").check()
+        button(card, "Add scopes").click()
+        confirm_in_lark()
+        expect(card).to_contain_text("board:whiteboard:node:read")
+        button(card, "Reconnect").click()
+        confirm_in_lark()
+        expect(page.get_by_role("dialog")).to_have_count(0)
+        assert scopes() == first | {"board:whiteboard:node:read"}
+        screenshot(page, "lark")
+
+        button(card, "Disconnect").click()
+        confirm(page, "Disconnect")
+        expect(card).to_contain_text("Not connected")
+        button(card, "Remove app").click()
+        confirm(page, "Remove")
+        app_id, secret = lark.new_app()
+        button(card, "Use an existing app").click()
+        page.get_by_label("App ID").fill(app_id)
+        page.get_by_label("App secret").fill(f"{secret}\n")
+        confirm(page, "Save")
+        expect(card).to_contain_text(app_id)
+        assert scopes() == set()
 
 
 def test_the_organisations_app_serves_everyone_and_its_bot_is_opt_in(release, lark, host_ip, authority):

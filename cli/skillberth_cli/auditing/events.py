@@ -43,7 +43,7 @@ async def read(kube: Kube, session_name: str | None, since: float | None) -> Fou
 def of_session(events: list[AuditEvent], name: str, session: Obj | None) -> list[AuditEvent]:
     """Includes what the gateway did in the session's thread before a run had acquired the sandbox.
 
-    Such events name no session. Once it has ended, the run id of a command may be the only link to them.
+    Such events name no session. Once it has ended, its own events and their run ids lead to the thread.
     """
     start = ""
     threads: set[tuple[str | None, str | None]] = set()

@@ -45,4 +45,6 @@ def _is_pinned(kind: str, source: Obj) -> bool:
             return "sha256" in source
         case "oci":
             return "@sha256:" in source["ref"]
+        case "volume":
+            return bool(source["name"] == "bundled")  # it is part of the operator's image
     return kind in ("inline", "bundle")

@@ -252,7 +252,8 @@ class Sessions:
         who = {"user": session["spec"]["user"], "session": session["metadata"]["name"]}
         if has_run(status) and not has_run(before):
             details = {key: status[key] for key in ("podName", "image", "start", "skillCount")}
-            audit.emit(Action.SESSION_STARTED, profile=session["spec"]["profile"], **who, **details)
+            details |= {key: session["spec"].get(key) for key in ("profile", "thread")}
+            audit.emit(Action.SESSION_STARTED, **who, **details)
             if memo.starting_since:
                 _starts.labels(status["start"].lower()).observe(time.monotonic() - memo.starting_since)
                 memo.starting_since = None

@@ -17,6 +17,7 @@ KINDS = {
     kind.name: kind
     for kind in (
         *(value for value in vars(kinds).values() if isinstance(value, kinds.Kind)),
+        kinds.Kind("v1", "Service", "services"),
         kinds.Kind("v1", "ServiceAccount", "serviceaccounts"),
         kinds.Kind("v1", "ResourceQuota", "resourcequotas"),
         kinds.Kind(RBAC, "Role", "roles"),

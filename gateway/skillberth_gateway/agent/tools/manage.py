@@ -47,7 +47,7 @@ def manage_tool(custom: CustomSkills) -> Tool:
                 path = path if action == "write_file" else SKILL_MD
                 files[path] = _written(files.get(path), path, content)
             await custom.write(user, name, _ordered(files), action=action, thread=thread)
-        return f"Saved the skill {name}. It is in /mnt/skills/custom/{name}."
+        return f"Saved the skill {name}."
 
     return skill_manage
 
