@@ -90,14 +90,14 @@ cmd_build() {
     --build-arg BASE=$BASE_IMAGE "$@"
 }
 
-# Goes through one OCI layout and sends only the layers that the node lacks, so a code change loads in a second.
+# Goes through one OCI layout and sends only the layers that the node lacks, which is little after a code change.
 cmd_load() (
   layout=$STATE/images
   exec 9>"$layout.lock"
   flock 9
   for image in "$@"; do
     rm -f "$layout/index.json"
-    buildah push -q --disable-compression "$image" "oci:$layout:$image"
+    buildah push -q --compression-level 1 "$image" "oci:$layout:$image"
     cmd_run ctr --namespace k8s.io content ls -q | sed 's|^sha256:|blobs/sha256/|' >"$STATE/held"
     tar -C "$layout" -c --exclude-from "$STATE/held" oci-layout index.json blobs |
       cmd_run ctr --namespace k8s.io images import - >/dev/null
