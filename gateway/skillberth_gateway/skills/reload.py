@@ -68,7 +68,8 @@ class Reloader:
 
 
 def outcome(sources: dict[str, Obj]) -> Refreshed:
-    failed, refused = [], []
+    failed: list[dict[str, str]] = []
+    refused: list[dict[str, str]] = []
     for source, obj in sources.items():
         ready, failures = condition(obj) or {}, obj.get("status", {}).get("failures", ())
         refused += [{"source": source, **failure} for failure in failures]
