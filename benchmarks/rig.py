@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Self
 
 from benchmarks import packs
-from skillberth.client import Provisioner, Sandbox
+from skillberth.client import Provisioner, ProvisionerError, Sandbox
 from skillberth.kube import Kube, Obj
 from skillberth.kube.kinds import Kind
 from skillberth.resources.base import is_ready
@@ -22,6 +22,7 @@ RUNTIME_IMAGE = "localhost/skillberth/runtime:0.1.0"
 SHARED_SKILLS = 100
 _QUIET_SHARE = 0.25
 _LONGEST_SETTLING = 20
+_LONGEST_START = 300
 
 
 class Rig:
@@ -79,7 +80,14 @@ class Rig:
             await asyncio.sleep(0.25)
 
     async def sandbox(self, profile: str = "cold") -> Sandbox:
-        return await self.provisioner.create(self.name("box"), user="alice", profile=profile)
+        """A cold Pod that gets thousands of skills outlasts one wait."""
+        name, deadline = self.name("box"), time.monotonic() + _LONGEST_START
+        while True:
+            try:
+                return await self.provisioner.create(name, user="alice", profile=profile)
+            except ProvisionerError as error:
+                if error.status not in (503, 504) or time.monotonic() > deadline:
+                    raise
 
     async def sandboxes(self, count: int) -> list[Sandbox]:
         boxes: list[Sandbox] = []

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import time
 from collections.abc import AsyncIterator
 from datetime import datetime
@@ -38,7 +39,9 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
     rig.release.patch("SandboxProfile", "cold", {"spec": {"skillSelector": selector}})
     everything = rig.release.profile(integrations=["noop"])
     for profile, holding in ((everything, "all"), ("cold", "100")):
-        large = await projection.apply_and_disable(rig, [await rig.sandbox(profile)], 15)
+        cold_start, box = await rig.first_output(profile)
+        print(f"a cold start with {holding} of the skills took {duration(cold_start)}", file=sys.stderr)
+        large = await projection.apply_and_disable(rig, [box], 15)
         await rig.end_sessions()
         ratios = [many / few for many, few in zip(large, small, strict=True)]
         yield Row(

@@ -14,7 +14,7 @@ from skillberth.resources.base import condition
 
 async def measure(rig: Rig) -> AsyncIterator[Row]:
     cold = []
-    for _ in rig.samples(11):
+    for _ in rig.samples(7):
         await rig.settle()
         seconds, box = await rig.first_output("cold")
         cold.append(seconds)
@@ -27,9 +27,9 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
         "volumes": [],
         "containers": [{**same_shape["containers"][0], "volumeMounts": []}],
     }
-    shaped = median([await _pod_start(rig, same_shape) for _ in rig.samples(11)])
-    single = median([await _pod_start(rig, alone) for _ in rig.samples(11)])
-    warm = await warm_claims(rig, len(rig.samples(40)))
+    shaped = median([await _pod_start(rig, same_shape) for _ in rig.samples(7)])
+    single = median([await _pod_start(rig, alone) for _ in rig.samples(7)])
+    warm = await warm_claims(rig, len(rig.samples(24)))
 
     typical, slow = median(warm), percentile(warm, 0.95)
     yield Row(
