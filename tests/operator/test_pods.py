@@ -156,6 +156,8 @@ def test_a_pod_that_its_node_turned_away_says_why_and_is_replaced_only_after_a_p
     }
     assert "OutOfpods" in diagnosis.fresh_rejection([pod], 1005).message
     assert diagnosis.fresh_rejection([pod], 1011) is None
+    pod["metadata"]["deletionTimestamp"] = rfc3339(1004)
+    assert diagnosis.fresh_rejection([pod], 1005) is None
 
 
 @pytest.mark.parametrize(

@@ -30,7 +30,9 @@ def has_ended(pod: Obj) -> bool:
 def fresh_rejection(pods: Iterable[Obj], now: float) -> Cause | None:
     """Why a node turned a new Pod away. Its replacement waits, as it would most likely fare the same."""
     for pod in filter(has_ended, pods):
-        if now - parse_time(pod["metadata"]["creationTimestamp"]) < _REJECTION_PAUSE:
+        metadata = pod["metadata"]
+        deleted = "deletionTimestamp" in metadata  # such a Pod ends as Failed too
+        if not deleted and now - parse_time(metadata["creationTimestamp"]) < _REJECTION_PAUSE:
             status = pod["status"]
             return Cause(
                 "StartFailed", f"the node ended the Pod: {status.get('message') or status.get('reason')}"
