@@ -1,13 +1,18 @@
 """Which skills a user may see, and where each one lies. Operator, gateway and audit all ask here."""
 
+import sys
+from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, Self
 
 from skillberth.protocol import SKILLS_ROOT
 from skillberth.resources.base import LabelSelector
 
 _PRECEDENCE = {"custom": 0, "legacy": 1, "integrations": 2, "public": 3}
+_REMEMBERED_CHANGES = 512
+_REMEMBERED_VIEWERS = 128
 
 
 def skill_path(category: str, directory: str, provider: str | None = None) -> str:
@@ -97,6 +102,8 @@ class Catalog:
         # The outer key is the owner, or None for shared skills. Lists are kept in order of rank.
         self._by_name: dict[str | None, dict[str, list[Entry]]] = {}
         self._by_path: dict[str | None, dict[str, list[Entry]]] = {}
+        self._changed_names: deque[set[str]] = deque(maxlen=_REMEMBERED_CHANGES)  # one for each version
+        self._projections: dict[object, tuple[int, dict[str, tuple[str, str]]]] = {}
         for entry in entries:
             self.put(entry.resource, entry)
 
@@ -112,6 +119,7 @@ class Catalog:
         if previous == entry:
             return
         self.version += 1
+        self._changed_names.append({each.name for each in (previous, entry) if each})
         if previous:
             del self._entries[resource]
             _unlist(self._by_name, previous.name, previous)
@@ -154,9 +162,25 @@ class Catalog:
         return None
 
     def projection(self, viewer: Viewer) -> dict[str, str]:
-        """What the viewer's sandbox holds: digests by path below the skills root."""
-        start = len(SKILLS_ROOT) + 1
-        return {entry.path[start:]: entry.digest for entry in self.visible(viewer)}
+        """What the viewer's sandbox holds: digests by path below the skills root.
+
+        For a viewer that asked recently, only the names that changed since are looked at again.
+        """
+        selector = viewer.selector.model_dump_json() if viewer.selector else None
+        key = (viewer.user, viewer.switched_off, viewer.allowlist, selector)
+        known = self._projections.pop(key, None)
+        if known and (behind := self.version - known[0]) <= len(self._changed_names):
+            held = known[1]
+            for name in set().union(*islice(reversed(self._changed_names), behind)):
+                held.pop(name, None)
+                if entry := self.find(name, viewer):
+                    held[name] = _placed(entry)
+        else:
+            held = {entry.name: _placed(entry) for entry in self.visible(viewer)}
+        self._projections[key] = self.version, held
+        if len(self._projections) > _REMEMBERED_VIEWERS:
+            del self._projections[next(iter(self._projections))]
+        return dict(held.values())
 
 
 def session_viewer(
@@ -170,6 +194,11 @@ def session_viewer(
         allowlist=None if skills is None else frozenset(skills),
         selector=LabelSelector.model_validate(selector) if any(selector.values()) else None,
     )
+
+
+def _placed(entry: Entry) -> tuple[str, str]:
+    # Interned, so that the viewers who hold a skill share one string.
+    return sys.intern(entry.path[len(SKILLS_ROOT) + 1 :]), entry.digest
 
 
 def _enlist(index: dict[str | None, dict[str, list[Entry]]], key: str, entry: Entry) -> None:

@@ -86,6 +86,17 @@ def test_a_profile_selects_skills_as_kubernetes_selects_pods(selector, expected)
     assert seen(catalog, session_viewer({"user": "a"}, {"skillSelector": selector}, frozenset())) == expected
 
 
+@pytest.mark.parametrize("changes", [3, 512, 513])
+def test_a_viewer_that_returns_after_many_changes_misses_none(changes):
+    catalog = Catalog([entry("first")])
+    catalog.projection(Viewer("alice")).clear()  # the caller's own copy
+    catalog.put(entry("first").resource, None)
+    for number in range(changes - 1):
+        catalog.put(f"r{number}", entry(f"s{number}", resource=f"r{number}"))
+    assert seen(catalog, Viewer("alice")) == sorted(f"public/s{number}" for number in range(changes - 1))
+    assert seen(catalog, Viewer("alice", allowlist=frozenset({"s0"}))) == ["public/s0"]
+
+
 def test_a_catalog_changed_step_by_step_equals_one_built_at_once():
     chance, catalog, present = random.Random(7), Catalog(), {}
     for _ in range(1000):
