@@ -8,13 +8,14 @@ import asyncio
 import os
 import sys
 
-from benchmarks import chats, commands, offline, projection, scale, start
+from benchmarks import audit, chats, commands, offline, projection, scale, start
 from benchmarks.rig import Rig
 
 GROUPS = {
     "start": start.measure,
     "commands": commands.measure,
     "projection": projection.measure,
+    "audit": audit.measure,
     "chats": chats.measure,
     "offline": offline.measure,
     "scale": scale.measure,

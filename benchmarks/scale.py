@@ -1,4 +1,4 @@
-"""Many sessions, a large pack, a catalog of 5,000 Skills, and a restart of the operator over all that."""
+"""A large pack, a catalog of 5,000 Skills, and a restart of the operator over all that."""
 
 import asyncio
 import json
@@ -23,8 +23,7 @@ _WRITTEN_KINDS = "skillberth,pods,configmaps,secrets,networkpolicies,persistentv
 
 
 async def measure(rig: Rig) -> AsyncIterator[Row]:
-    yield await _audit(rig)
-    small = await projection.apply_and_disable(rig, [await rig.sandbox()], 15)
+    small = await projection.apply_and_disable(rig, [await rig.sandbox()], 11)
     await rig.end_sessions()
     yield await _large_pack(rig)
 
@@ -41,7 +40,7 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
     for profile, holding in ((everything, "all"), ("cold", "100")):
         cold_start, box = await rig.first_output(profile)
         print(f"a cold start with {holding} of the skills took {duration(cold_start)}", file=sys.stderr)
-        large = await projection.apply_and_disable(rig, [box], 15)
+        large = await projection.apply_and_disable(rig, [box], 11)
         await rig.end_sessions()
         ratios = [many / few for many, few in zip(large, small, strict=True)]
         yield Row(
@@ -57,39 +56,20 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
         yield row
 
 
-async def _audit(rig: Rig) -> Row:
-    """With no Integration, so that a hundred Pods fit a small node."""
-    count = 20 if rig.quick else 100
-    for _ in range(count // 10):
-        await asyncio.gather(*(rig.sandbox("default") for _ in range(10)))
-    await rig.settle()
-    samples = []
-    for _ in range(5):
-        started = time.perf_counter()
-        report = rig.release.cli("audit", "-n", rig.release.namespace, "-o", "json").stdout
-        samples.append(time.perf_counter() - started)
-    assert len(json.loads(report)["sessions"]) == count
-    await rig.end_sessions()
-    return Row(
-        f"`skillberth audit` of {count} sessions of 100 skills",
-        duration(median(samples)),
-        "",
-        "2 s",
-        median(samples) < 2,
-    )
-
-
 async def _large_pack(rig: Rig) -> Row:
-    """One claim every 6 s meets the pack, and is granted whatever has been admitted by then."""
+    """A claim comes every 10 s, and is granted whatever has been admitted by then. Its session is ended
+    at once, because each sandbox that stayed would unpack the whole pack on the same few cores."""
     content = packs.archive("large", 1000)
-    calm = median(await start.warm_claims(rig, 7))
-    profile = rig.release.profile(warm=5, integrations=["noop"])
+    calm = median(await start.warm_claims(rig, 5))
+    profile = rig.release.profile(warm=2, integrations=["noop"])
     await rig.settle()
     started = time.perf_counter()
     applying = asyncio.create_task(rig.apply_pack("large", content, 1000))
     claims = []
-    while not (await asyncio.wait([applying], timeout=6))[0]:
-        claims.append((await rig.first_output(profile))[0])
+    while not (await asyncio.wait([applying], timeout=10))[0]:
+        claim, box = await rig.first_output(profile)
+        claims.append(claim)
+        await rig.provisioner.delete(box.id)
     await applying
     seconds = time.perf_counter() - started
     rig.release.delete("SandboxProfile", profile)

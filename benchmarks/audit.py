@@ -1,0 +1,32 @@
+"""`skillberth audit` over a hundred running sessions."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator
+from statistics import median
+
+from benchmarks.figures import Row, duration
+from benchmarks.rig import Rig
+
+
+async def measure(rig: Rig) -> AsyncIterator[Row]:
+    """With no Integration, so that a hundred Pods fit a small node."""
+    count = 20 if rig.quick else 100
+    for _ in range(count // 10):
+        await asyncio.gather(*(rig.sandbox("default") for _ in range(10)))
+    await rig.settle()
+    samples = []
+    for _ in range(5):
+        started = time.perf_counter()
+        report = rig.release.cli("audit", "-n", rig.release.namespace, "-o", "json").stdout
+        samples.append(time.perf_counter() - started)
+    assert len(json.loads(report)["sessions"]) == count
+    await rig.end_sessions()
+    yield Row(
+        f"`skillberth audit` of {count} sessions of 100 skills",
+        duration(median(samples)),
+        "",
+        "2 s",
+        median(samples) < 2,
+    )
