@@ -28,10 +28,10 @@ _CONTEXT_LINES = 4
 _SHELL_CUES = re.compile(
     r"/dev/(?:tcp|udp|[shv]d|nvme)|169\.254|metadata\.google|/environ|/etc/(?:pass|shad)|credentials"
     r"|\.(?:ssh|aws|kube|env|netrc|npmrc|gnupg|docker|config/gh?)|id_(?:rsa|ed)"
-    r"|\b(?:nc|ncat|netcat|socat|telnet|s_client|mkfs|shred|base64|base32|xxd|rev|eval|chmod)\b"
-    r"|\b(?:printenv|env|set|export -p) ?[|>)`]|\b(?:python3?|perl|ruby|php|node) -[cer]"
-    r"|\| ?(?:sudo |/|(?:ba|z|da)?sh\b|python3?\s*$|node\s*$)|[<$]\( ?(?:curl|wget)"
-    r"|\brm (?:-[\w-]{1,20} ){1,4}[\"']?[/~$]|find [/~]|\(\) ?\{",
+    r"|\| ?(?:sudo |/|(?:ba|z|da)?sh\b|python3?\s*$|node\s*$)|[<$]\( ?(?:curl|wget)|find [/~]|\(\) ?\{"
+    r"|\b(?:(?:nc|ncat|netcat|socat|telnet|s_client|mkfs|shred|base64|base32|xxd|rev|eval|chmod)\b"
+    r"|(?:printenv|env|set|export -p) ?[|>)`]|(?:python3?|perl|ruby|php|node) -[cer]"
+    r"|rm (?:-[\w-]{1,20} ){1,4}[\"']?[/~$])",
     re.MULTILINE,
 )
 _PROGRAM_CUES = re.compile(
