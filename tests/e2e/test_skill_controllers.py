@@ -15,10 +15,12 @@ from skillberth.catalog import Catalog
 from skillberth.kube import Informer, Kube, kinds
 from skillberth.resources.base import condition, is_observed
 from skillberth_operator.context import Cache, Context
+from skillberth_operator.skills import collector as collection
 from skillberth_operator.skills.collector import Collector
 from skillberth_operator.skills.controller import SkillControllers
 from skillberth_operator.status import Reporter
 from tests.e2e.harness.release import skill_md, unique
+from tests.support.chats import eventually
 from tests.support.model_server import ModelServer, say
 from tests.support.source_servers import WebServer, sha256, zipped
 
@@ -154,6 +156,20 @@ async def test_the_collector_spares_bundles_in_use_in_a_history_or_just_stored(k
         await kube.api(kinds.CONFIG_MAP).delete(head_name(history[-1]["digest"]))
         await collector.sweep()
         assert missing == {history[-1]["digest"]}
+
+
+async def test_a_bundle_that_is_deleted_while_in_use_is_stored_again(kube, tmp_path, monkeypatch):
+    monkeypatch.setattr(collection, "_PERIOD_SECONDS", 0.2)
+    stored = kube.api(kinds.CONFIG_MAP)
+    with WebServer(tmp_path) as web:
+        url = web.publish("pack.zip", zipped({"ferry/SKILL.md": skill_md("ferry")}))
+        async with operator(kube):
+            await settled(kube, "tide", source=inline("tide"))
+            await settled(kube, "pack", kind=kinds.SKILL_PACK, source={"archive": {"url": url}})
+            for skill in ("tide", "pack.ferry"):
+                name = head_name((await settled(kube, skill))["digest"])
+                assert await stored.delete(name)
+                await eventually(lambda name=name: stored.get(name))
 
 
 async def test_content_stored_under_another_digest_is_never_handed_out(kube):

@@ -71,6 +71,9 @@ class Attempts(Generic[T]):
             self._due[name] = now + longest * random.uniform(0.7, 1)
         return max(self._due[name] - now, 0)
 
+    def make_due(self, name: str) -> None:
+        self._due[name] = time.monotonic()
+
     def drop(self, name: str) -> None:
         if attempt := self._attempts.pop(name, None):
             attempt.task.cancel()

@@ -46,6 +46,8 @@ class PackController:
             self._tidy(was)
         if now and new:
             self._members.setdefault(now, {})[name] = new
+            if old and _lacks_bundle(new) and not _lacks_bundle(old):
+                self._attempts.make_due(now)
         for pack in filter(None, {was, now}):
             # Summing up takes time in proportion to the pack, so a large one is summed up less often.
             self._queue.add_after(pack, 0.05 + len(self._members.get(pack, ())) / 1000)
