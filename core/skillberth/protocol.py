@@ -6,6 +6,7 @@ common name is OPERATOR or PROVISIONER.
 Operator only:
     PUT  /v1/state     DesiredState -> Report, once projected and taken by the connected brokers.
                        409 if the Pod is bound to another session, 412 if `serial` is outdated.
+    PATCH /v1/state    StateChange -> Report, likewise. 428 unless this boot's last state was `since`.
     POST /v1/bundles   frames of b"<digest> <size>\\n" and the packed bundle -> Report
     GET  /v1/events    ?boot=&after=<seq>&seen=<revision>&wait=<seconds> -> Events. Answers at once if `boot`
                        or `seen` is outdated or there are later events; forgets events up to `after`.
@@ -45,7 +46,7 @@ def keeper_name(pod: str) -> str:
 
 def skills_digest(skills: Mapping[str, str]) -> str:
     """Names a whole set of skills, so that what is held can be compared with what is desired."""
-    listing = "".join([f"{path}\0{digest}\n" for path, digest in sorted(skills.items())])
+    listing = "".join([f"{path}\0{skills[path]}\n" for path in sorted(skills)])
     return "sha256:" + hashlib.sha256(listing.encode()).hexdigest()
 
 
@@ -95,6 +96,33 @@ class DesiredState(TypedDict):
     skills: dict[str, str]  # path below SKILLS_ROOT -> bundle digest
     integrations: dict[str, IntegrationState]  # one that is absent refuses every call
     notice: NotRequired[Notice]
+
+
+class StateChange(DesiredState):
+    """A whole state, except that `skills` lists only what is new or different."""
+
+    since: list[int]  # the serial of the state that it differs from
+    removed: list[str]  # paths
+
+
+def skill_difference(old: Mapping[str, str], new: Mapping[str, str]) -> tuple[dict[str, str], list[str]]:
+    """What is new or different, and the paths that are gone."""
+    paths = {path for path, _ in old.items() ^ new.items()}
+    return {path: new[path] for path in paths if path in new}, [path for path in paths if path not in new]
+
+
+def state_change(earlier: DesiredState, state: DesiredState) -> StateChange:
+    changed, removed = skill_difference(earlier["skills"], state["skills"])
+    return {**state, "skills": changed, "since": earlier["serial"], "removed": removed}
+
+
+def changed_state(earlier: Mapping[str, str], change: StateChange) -> DesiredState:
+    """`earlier` is the skills of the state that the change differs from."""
+    state: DesiredState = change.copy()
+    state["skills"] = {**earlier, **change["skills"]}
+    for path in change["removed"]:
+        state["skills"].pop(path, None)
+    return state
 
 
 class BrokerReport(TypedDict):

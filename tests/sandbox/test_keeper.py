@@ -20,6 +20,7 @@ TRUE = {"command": "true"}
     ("role", "method", "path"),
     [
         (protocol.PROVISIONER, "PUT", "/v1/state"),
+        (protocol.PROVISIONER, "PATCH", "/v1/state"),
         (protocol.PROVISIONER, "POST", "/v1/bundles"),
         (protocol.PROVISIONER, "GET", "/v1/events"),
         (protocol.OPERATOR, "POST", "/v1/bash/exec"),
@@ -136,6 +137,31 @@ def test_a_warm_pod_runs_nothing_until_it_is_bound_and_then_holds_only_the_grant
     assert (report["missing"], report["skillsDigest"]) == ([], protocol.skills_digest(granted))
     assert pod.bash(f"ls {pod.skills}/public")["stdout"] == "a\n"
     assert pod.api.get("/v1/skills").json() == {"skills": granted}
+
+
+@pytest.mark.slow
+def test_a_change_is_taken_only_on_the_state_that_it_differs_from(own_pod):
+    def state(serial, **texts):
+        skills = {f"public/{name}": packed({"SKILL.md": text})[0] for name, text in texts.items()}
+        return {"version": 1, "serial": [2, serial], "binding": BINDING, "integrations": {}, "skills": skills}
+
+    def change(earlier, later, **fields):
+        return pod.operator.patch("/v1/state", json=protocol.state_change(earlier, later) | fields)
+
+    pod = own_pod.start_keeper()
+    first, second = state(1, kept="a", edited="a", gone="a"), state(2, kept="a", edited="b", new="b")
+    pod.operator.put("/v1/state", json=first)
+    pod.post_bundles([packed({"SKILL.md": "a"})])
+    assert protocol.state_change(first, second)["skills"].keys() == {"public/edited", "public/new"}
+    assert change(first, second, removed="public/gone").status_code == 400
+    assert change(first, second).status_code == 200
+    report = pod.post_bundles([packed({"SKILL.md": "b"})])
+    assert report["skillsDigest"] == protocol.skills_digest(second["skills"])
+
+    assert change(first, state(3)).status_code == 428
+    pod.kill_keeper()
+    pod.start_keeper()
+    assert change(second, state(3)).status_code == 428
 
 
 @pytest.mark.slow

@@ -68,14 +68,26 @@ class KeeperLink:
 
     async def push(self, state: DesiredState) -> Report:
         """Sends nothing if this boot of the keeper has that state already."""
-        if self.report and self.report["boot"] == self._accepted_by and state == self.accepted:
+        held = self.accepted if self.report and self.report["boot"] == self._accepted_by else None
+        if self.report and held and {**state, "serial": held["serial"]} == held:
             return self.report
         self._accepted_by = None  # if the reply is lost, the keeper may hold either state
-        body = json.dumps({**state, "serial": self._dialer.serial()}).encode()
-        report = self._note(await self._call("PUT", "/v1/state", body))
+        state = {**state, "serial": self._dialer.serial()}
+        report = self._note(await self._send(state, held))
         self.accepted = state
         self._accepted_by = None if report["failed"] else report["boot"]  # a new push retries failures
         return report
+
+    async def _send(self, state: DesiredState, held: DesiredState | None) -> Any:
+        """Listing thousands of skills would double the time that a revocation takes."""
+        if held:
+            try:
+                change = protocol.state_change(held, state)
+                return await self._call("PATCH", "/v1/state", json.dumps(change).encode())
+            except KeeperError as error:
+                if error.status != 428:
+                    raise
+        return await self._call("PUT", "/v1/state", json.dumps(state).encode())
 
     async def upload(self, bundles: Mapping[str, bytes]) -> Report:
         frames = (

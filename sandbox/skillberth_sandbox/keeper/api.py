@@ -11,7 +11,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from skillberth import bundle
-from skillberth.protocol import OPERATOR, PROVISIONER, SESSION_HEADER, DesiredState, Events
+from skillberth.protocol import OPERATOR, PROVISIONER, SESSION_HEADER, DesiredState, Events, StateChange
 from skillberth_sandbox.keeper.refusal import RefusedError
 from skillberth_sandbox.keeper.relay import STALL_SECONDS, read_body, relay
 from skillberth_sandbox.keeper.state import Keeper
@@ -33,6 +33,7 @@ class Api:
         self._keeper = keeper
         self._routes: dict[tuple[str, str], tuple[tuple[str, ...], _Handler]] = {
             ("PUT", "/v1/state"): ((OPERATOR,), self._put_state),
+            ("PATCH", "/v1/state"): ((OPERATOR,), self._patch_state),
             ("POST", "/v1/bundles"): ((OPERATOR,), self._post_bundles),
             ("GET", "/v1/events"): ((OPERATOR,), self._get_events),
             ("GET", "/v1/report"): ((OPERATOR, PROVISIONER), self._get_report),
@@ -53,9 +54,16 @@ class Api:
 
     async def _put_state(self, request: web.BaseRequest) -> web.Response:
         state = _parse_state(await read_body(request, _MAX_STATE))
+        return await self._take(request, self._keeper.apply(state))
+
+    async def _patch_state(self, request: web.BaseRequest) -> web.Response:
+        change = _parse_change(await read_body(request, _MAX_STATE))
+        return await self._take(request, self._keeper.change(change))
+
+    async def _take(self, request: web.BaseRequest, taking: Awaitable[None]) -> web.Response:
         try:
             # An operator that hangs up must not leave a state half taken.
-            await asyncio.shield(self._keeper.apply(state))
+            await asyncio.shield(taking)
         except OSError as error:
             _log.exception("cannot take the state")
             raise RefusedError(500, f"The keeper could not take the state: {error.strerror}.") from error
@@ -147,3 +155,11 @@ def _parse_state(body: bytes) -> DesiredState:
     except (ValueError, KeyError, TypeError, AttributeError):
         pass
     raise RefusedError(400, "The body is not a DesiredState.")
+
+
+def _parse_change(body: bytes) -> StateChange:
+    change = cast(StateChange, _parse_state(body))
+    removed = change.get("removed")
+    if "since" not in change or not isinstance(removed, list) or not {*map(type, removed)} <= {str}:
+        raise RefusedError(400, "The body is not a StateChange.")
+    return change

@@ -51,14 +51,15 @@ class Projection:
 
     def desire(self, skills: Mapping[str, str]) -> None:
         """Removes what is not desired. A package whose new bundle has yet to come stays as it is."""
-        for path in self._held.keys() - skills.keys():
+        changed, removed = protocol.skill_difference(self._held, skills)
+        for path in removed:
             self._remove(path)
         self._failures = {
             path: failure for path, failure in self._failures.items() if skills.get(path) == failure.digest
         }
         self._awaited = {}
         now = time.monotonic()
-        for path, digest in sorted(skills.items() - self._held.items()):
+        for path, digest in sorted(changed.items()):
             if problem := _path_problem(path):
                 self._failures[path] = _Failure(digest, f"The path {problem}.", now)
             elif path not in self._failures or self._failures[path].retry_at <= now:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from skillberth import protocol
 from skillberth.audit import Action
-from skillberth.protocol import DesiredState, Notice, Report
+from skillberth.protocol import DesiredState, Notice, Report, StateChange
 from skillberth_sandbox.keeper.activity import Activity
 from skillberth_sandbox.keeper.brokers import BrokerLink
 from skillberth_sandbox.keeper.journal import Journal
@@ -52,6 +52,7 @@ class Keeper:
         self._littered.set()
         self.skills, _ = self._projection.publish()
         self._configured = False
+        self._desired: dict[str, str] | None = None  # the skills of the state that `_memory.serial` names
         self.serving = asyncio.Event()  # bound, and nothing is visible that the session was not granted
         self.command_env: dict[str, str] = {}
         self.command_secrets: list[str] = []
@@ -92,6 +93,7 @@ class Keeper:
         if binding and not self.session_uid:
             self.activity.touch()
         self._remember(replace(self._memory, binding=binding, serial=state["serial"]))
+        self._desired = state["skills"]
         self.journal.binding = binding
         self._notice = state.get("notice")
         self._set_command_env(state)
@@ -104,6 +106,11 @@ class Keeper:
             self.serving.set()
         if stalled := [name for name, done in zip(self._brokers, taken, strict=True) if not done]:
             raise RefusedError(500, f"The broker of {', '.join(stalled)} has not taken the state.")
+
+    async def change(self, change: StateChange) -> None:
+        if self._desired is None or change["since"] != self._memory.serial:
+            raise RefusedError(428, "This Pod does not hold that state. Send the whole one.")
+        await self.apply(protocol.changed_state(self._desired, change))
 
     async def stop(self, seconds: float) -> None:
         """Ends the calls in flight, so that each has its last event, and lets the operator collect."""
