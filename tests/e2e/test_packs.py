@@ -156,6 +156,23 @@ def test_a_pack_leaves_alone_a_skill_that_is_not_its_own(pack, release):
     assert release.get("Skill", pack.resource("a")) == foreign
 
 
+def test_sandboxes_claimed_during_a_large_pack_and_after_it_hold_all_of_it(pack, release):
+    pack.repository.commit({f"skills/{number}/SKILL.md": pack.text(number) for number in range(150)})
+    profile, count = (
+        release.profile(warm=2),
+        f"ls /mnt/skills/legacy/*/SKILL.md | xargs grep -l {pack.name} | wc -l",
+    )
+    source = {"git": {"url": pack.repository.url, "path": "skills"}}
+    release.apply("SkillPack", pack.name, spec={"source": source, "category": "legacy"})
+    wait_for(lambda: pack.served)
+    during = release.sandbox(profile=profile)
+
+    release.wait_ready("SkillPack", pack.name)
+    assert release.sandbox(profile=profile).out(count) == "153"
+    wait_for(lambda: during.out(count) == "153")
+    wait_for(lambda: during.session["status"]["skillCount"] >= 153)
+
+
 def test_the_bundled_skills_are_a_volume(release):
     name = unique("bundled")
     spec = {"source": {"volume": {"name": "bundled"}}, "category": "custom", "owner": name}

@@ -172,7 +172,7 @@ def test_time_spent_suspended_does_not_count_as_failing_to_start(was, restarts):
 
 def test_a_skill_that_could_not_be_projected_is_named_in_the_status():
     report = {"runner": True, "brokers": {}, "skillCount": 0, "skillsDigest": "sha256:0"}
-    delivered = Delivered(report, held={}, failed={"public/tides": "the disk is full"})
+    delivered = Delivered(report, held={}, failed={"public/tides": "the disk is full"}, complete=True)
     draft = Draft({"metadata": {"generation": 1}}, 0)
     _, projected = draft.running(template().pod("pod", None), {"integrations": {}}, delivered)["conditions"]
     assert (projected["type"], projected["status"]) == ("SkillsProjected", "False")

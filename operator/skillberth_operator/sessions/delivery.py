@@ -3,6 +3,7 @@ behind a long upload."""
 
 import asyncio
 import time
+from collections.abc import Set
 from dataclasses import dataclass
 
 from skillberth.bundle_store import BundleStore
@@ -22,10 +23,7 @@ class Delivered:
     report: Report
     held: dict[str, str]  # digests by path
     failed: dict[str, str]  # causes by path
-
-    @property
-    def complete(self) -> bool:
-        return not self.report["missing"]
+    complete: bool
 
 
 class Courier:
@@ -33,8 +31,10 @@ class Courier:
         self._bundles = bundles
         self._unreadable: dict[str, tuple[float, str]] = {}
 
-    async def deliver(self, link: KeeperLink, state: DesiredState) -> Delivered:
-        """Call again until the result is complete."""
+    async def deliver(
+        self, link: KeeperLink, state: DesiredState, can_wait: Set[str] = frozenset()
+    ) -> Delivered:
+        """Call again until the result is complete, which it can be without the bundles in `can_wait`."""
         now = time.monotonic()
         self._unreadable = {key: value for key, value in self._unreadable.items() if value[0] > now}
         skills, failed = state["skills"], {}
@@ -43,11 +43,12 @@ class Courier:
             failed = {path: self._unreadable[d][1] for path, d in skills.items() if d in self._unreadable}
             skills = {path: digest for path, digest in skills.items() if path not in failed}
         report = await link.push({**state, "skills": skills})
-        if batch := await self._read(report["missing"][:_BATCH_COUNT]):
+        needed = [digest for digest in report["missing"] if digest not in can_wait]
+        if batch := await self._read(needed[:_BATCH_COUNT]):
             report = await link.upload(batch)
         if report["failed"]:
             skills = {path: digest for path, digest in skills.items() if path not in report["failed"]}
-        return Delivered(report, skills, failed | report["failed"])
+        return Delivered(report, skills, failed | report["failed"], set(report["missing"]) <= can_wait)
 
     async def _read(self, digests: list[str]) -> dict[str, bytes]:
         batch: dict[str, bytes] = {}

@@ -20,6 +20,7 @@ from skillberth_operator.pods import diagnosis, labels
 from skillberth_operator.pods.diagnosis import Cause
 from skillberth_operator.pods.template import Template
 from skillberth_operator.sessions import grants, session_status, templates
+from skillberth_operator.sessions.arrivals import Arrivals
 from skillberth_operator.sessions.delivery import RETRY_SECONDS, Courier
 from skillberth_operator.sessions.fleet import Fleet
 from skillberth_operator.sessions.keeper import KeeperError, KeeperLink
@@ -33,6 +34,7 @@ _REVOCATION_PATIENCE = 27  # 30 s with the Pod's grace period
 _WARM_PATIENCE = 20  # it holds nothing of the user's yet, and its node may be dead
 _RUNNING_PATIENCE = 300  # files would be lost, and the kubelet's backoff is long
 _BLOCKED_RETRY = 3
+_HEAD_START = 1.0  # for this long, a new session does not wait for a large pack that is still arriving
 _FAILED_KEPT_AT_LEAST = 600
 _SHORT_BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
@@ -51,7 +53,8 @@ _disruptions = Counter("skillberth_session_disruptions_total", "Sandboxes restar
 class _Memo:
     """What is worth knowing between two passes, and harmless to forget."""
 
-    starting_since: float | None = field(default_factory=time.monotonic)
+    first_seen: float = field(default_factory=time.monotonic)
+    has_started: bool = False
     changed_at: float | None = None
     revoking_since: float | None = None
     idle_check_at: float = 0.0
@@ -69,6 +72,8 @@ class Sessions:
         self._placement = Placement(self._cache.sessions, fleet, profiles)
         self._courier = courier
         self._memos: dict[str, _Memo] = {}
+        self._arrivals = Arrivals()
+        self._cache.skills.subscribe(self._arrivals.on_change)
         self._cache.sessions.subscribe(self._on_session)
 
     def skills_changed(self, session: Obj) -> None:
@@ -138,11 +143,13 @@ class Sessions:
         changed_at, started = memo.changed_at, time.monotonic()
         # A push that follows a failed revocation gets only the time that is left.
         limit = memo.revoking_since and memo.revoking_since + _REVOCATION_PATIENCE - started
+        hurried = started - memo.first_seen < _HEAD_START and "skills" not in session["spec"]
+        can_wait = self._arrivals.digests if hurried else frozenset()
         try:
             if not link:
                 raise KeeperError("the Pod has no address")
             async with asyncio.timeout(limit and max(limit, 1)):
-                delivered = await self._courier.deliver(link, state)
+                delivered = await self._courier.deliver(link, state, can_wait)
         except (KeeperError, TimeoutError) as error:
             if isinstance(error, KeeperError) and error.status == 409:
                 return await self._replace_pod(draft, Cause("PodLost", "The sandbox served another session."))
@@ -152,7 +159,7 @@ class Sessions:
         memo.revoking_since = None
         if not delivered.complete:
             return 0
-        if changed_at:
+        if changed_at and not delivered.report["missing"]:
             _lag.observe(time.monotonic() - changed_at)
             memo.changed_at = None
         if not served_before and not grants.has_started(delivered.report, pod):
@@ -162,6 +169,8 @@ class Sessions:
             draft.fields["volumeClaim"] = claim
         await self._write(draft, draft.running(pod, state, delivered))
         idle_in = await self._end_if_idle(draft, template, link)
+        if delivered.report["missing"]:
+            return min(idle_in, _HEAD_START)
         return min(idle_in, RETRY_SECONDS) if delivered.failed else idle_in
 
     async def _wait_for_start(self, draft: Draft, template: Template, pod: Obj) -> float | None:
@@ -254,9 +263,9 @@ class Sessions:
             details = {key: status[key] for key in ("podName", "image", "start", "skillCount")}
             details |= {key: session["spec"].get(key) for key in ("profile", "thread")}
             audit.emit(Action.SESSION_STARTED, **who, **details)
-            if memo.starting_since:
-                _starts.labels(status["start"].lower()).observe(time.monotonic() - memo.starting_since)
-                memo.starting_since = None
+            if not memo.has_started:
+                _starts.labels(status["start"].lower()).observe(time.monotonic() - memo.first_seen)
+                memo.has_started = True
         if status["phase"] == "Suspended" and before.get("phase") != "Suspended":
             audit.emit(Action.SESSION_SUSPENDED, reason=ready["reason"], **who)
         if ready["reason"] not in (was.get("reason"), "Starting"):
