@@ -15,11 +15,15 @@ from benchmarks import packs, projection, start
 from benchmarks.figures import Row, duration
 from benchmarks.rig import SHARED_SKILLS, Rig
 from skillberth.client import Sandbox
+from skillberth.kube import kinds
 
 _CATALOG = 5000
 _LARGE_PACKS = ["large", *(f"filler-{index}" for index in range(4))]
 _IDLE_SECONDS = 30
-_WRITTEN_KINDS = "skillberth,pods,configmaps,secrets,networkpolicies,persistentvolumeclaims"
+_WRITTEN_KINDS = (
+    *(kinds.SKILL, kinds.SKILL_PACK, kinds.INTEGRATION, kinds.PROFILE, kinds.SESSION),
+    *(kinds.POD, kinds.CONFIG_MAP, kinds.SECRET, kinds.NETWORK_POLICY, kinds.VOLUME_CLAIM),
+)
 
 
 async def measure(rig: Rig) -> AsyncIterator[Row]:
@@ -57,8 +61,8 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
 
 
 async def _large_pack(rig: Rig) -> Row:
-    """A claim comes every 10 s, and is granted whatever has been admitted by then. Its session is ended
-    at once, because each sandbox that stayed would unpack the whole pack on the same few cores."""
+    """A claim comes every 7 s. Its session is ended at once, because each sandbox that stayed would
+    unpack the whole pack on the same few cores."""
     content = packs.archive("large", 1000)
     calm = median(await start.warm_claims(rig, 5))
     profile = rig.release.profile(warm=2, integrations=["noop"])
@@ -66,7 +70,7 @@ async def _large_pack(rig: Rig) -> Row:
     started = time.perf_counter()
     applying = asyncio.create_task(rig.apply_pack("large", content, 1000))
     claims = []
-    while not (await asyncio.wait([applying], timeout=10))[0]:
+    while not (await asyncio.wait([applying], timeout=7))[0]:
         claim, box = await rig.first_output(profile)
         claims.append(claim)
         await rig.provisioner.delete(box.id)
@@ -86,13 +90,13 @@ async def _large_pack(rig: Rig) -> Row:
 async def _restart(rig: Rig, boxes: list[Sandbox]) -> AsyncIterator[Row]:
     """Serving means that a skill disabled after the new leader's first list has left a sandbox."""
     release = rig.release
+    victim = release.list("Skill", "skillberth.dev/pack=shared")[0]
     await rig.settle()
     fetched = rig.archives.requests
     (old,) = release.pods("operator")
     release.delete("Pod", old["metadata"]["name"])
     while not (held := _logged(rig, old, "holding the Lease")) or not _logged(rig, old, "serving"):
         await asyncio.sleep(0.25)
-    victim = release.list("Skill", "skillberth.dev/pack=shared")[0]
     release.patch("Skill", victim["metadata"]["name"], {"spec": {"enabled": False}})
     gone = f"while [ -e {victim['status']['path']} ]; do sleep 0.05; done"
     assert (await boxes[-1].run(gone, timeout=120)).exit_code == 0
@@ -100,9 +104,9 @@ async def _restart(rig: Rig, boxes: list[Sandbox]) -> AsyncIterator[Row]:
 
     await asyncio.sleep(5)  # the statuses that follow from that change
     await rig.settle()
-    before = _versions(rig)
+    before = await _versions(rig)
     await asyncio.sleep(_IDLE_SECONDS)
-    writes = len(_versions(rig) - before)
+    writes = len(await _versions(rig) - before)
     (operator,) = release.pods("operator")
     scans = _counted(operator, "skillberth_scans_total")
     fetches = rig.archives.requests - fetched
@@ -132,9 +136,9 @@ def _logged(rig: Rig, old: dict, message: str) -> float | None:
     return None
 
 
-def _versions(rig: Rig) -> set[str]:
-    template = '{range .items[*]}{.metadata.uid}/{.metadata.resourceVersion}{"\\n"}{end}'
-    return set(rig.release.kubectl("get", _WRITTEN_KINDS, "-o", f"jsonpath={template}").stdout.split())
+async def _versions(rig: Rig) -> set[tuple[str, str]]:
+    lists = [await rig.kube.api(kind).list(metadata_only=True) for kind in _WRITTEN_KINDS]
+    return {(obj["metadata"]["uid"], obj["metadata"]["resourceVersion"]) for each in lists for obj in each}
 
 
 def _counted(pod: dict, metric: str) -> float:
