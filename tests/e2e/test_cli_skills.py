@@ -29,8 +29,8 @@ def new_name(release):
     return name
 
 
-def push(release, *arguments):
-    return release.cli("push", *arguments, "-n", release.namespace, check=False)
+def push(release, *arguments, env=None):
+    return release.cli("push", *arguments, "-n", release.namespace, env=env, check=False)
 
 
 def test_pushed_skills_reach_a_sandbox_unchanged_and_a_bad_one_stops_no_other(release, new_name, tmp_path):
@@ -53,6 +53,24 @@ def test_pushed_skills_reach_a_sandbox_unchanged_and_a_bad_one_stops_no_other(re
     write_tree(tmp_path / good, {"run.sh": "#!/bin/sh\necho second\n"})
     assert push(release, tmp_path / good).stdout == f"skill/{good} configured, Admitted\n"
     wait_for(lambda: box.out(f"{folder}/run.sh") == "second")
+
+
+def test_an_author_pushes_public_skills_and_no_others(release, new_name, tmp_path):
+    author, name = unique("author"), new_name()
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "skillberth-author"}
+    release.apply("ServiceAccount", author)
+    release.apply("RoleBinding", author, roleRef=role, subjects=[{"kind": "ServiceAccount", "name": author}])
+    config = yaml.safe_load(release.kubectl("config", "view", "--raw", "--flatten", "--minify").stdout)
+    config["users"][0]["user"] = {"token": release.kubectl("create", "token", author).stdout.strip()}
+    write_tree(tmp_path, {"kubeconfig": json.dumps(config), "skill/SKILL.md": skill_md(name)})
+
+    def as_author(*options):
+        return push(release, tmp_path / "skill", *options, env={"KUBECONFIG": str(tmp_path / "kubeconfig")})
+
+    wait_for(lambda: as_author().stdout == f"skill/{name} created, Admitted\n")
+    assert as_author().stdout == f"skill/{name} unchanged, Admitted\n"
+    refused = as_author("--owner", "alice")
+    assert (refused.returncode, "`assign`" in refused.stderr) == (1, True), refused
 
 
 def test_push_keeps_an_admins_settings_and_reports_the_operators_verdict(release, new_name, tmp_path):

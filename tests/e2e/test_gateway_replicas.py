@@ -11,6 +11,7 @@ import pytest
 
 from skillberth.bundle import File
 from skillberth.kube import Kube
+from skillberth_gateway.errors import TooManyError
 from skillberth_gateway.skills.custom import UserSkills
 from skillberth_gateway.skills.library import ClusterLibrary
 from skillberth_gateway.skills.switches import switch_for_everyone, switch_for_user
@@ -56,6 +57,26 @@ async def test_a_write_is_seen_by_a_replica_whose_watch_has_brought_nothing(rele
             await skills.delete(user, "tides")
             await reader.catch_up(user)
             assert (reader.catalog.winner("tides", user), reader.switched_off(user)) == (None, frozenset())
+
+
+async def test_a_user_at_the_limit_can_change_a_skill_and_not_add_one(release, postgres):
+    async def write(name, body):
+        await skills.write(
+            user, name, [File("SKILL.md", skill_md(name, body).encode())], action="a", thread="t"
+        )
+
+    with Users(release) as users:
+        user = users.new().id
+        async with (
+            await Kube.connect(release.namespace) as kube,
+            open_postgres(postgres.new_database()) as database,
+            ClusterLibrary(kube, RecentWrites(database)).watching() as library,
+        ):
+            skills = UserSkills(library, {"gateway": {"limits": {"skillsPerUser": 1}}})
+            await write("tides", "One.")
+            await write("tides", "Two.")
+            with pytest.raises(TooManyError, match="delete one first"):
+                await write("ferries", "One.")
 
 
 def test_a_gateway_without_a_model_starts_on_postgres_explains_itself_and_stops_cleanly(
