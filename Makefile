@@ -2,7 +2,7 @@ SHELL := bash
 BIN := .venv/bin
 CLUSTER := hack/cluster
 # Real servers and CLIs that the tests start.
-TEST_PACKAGES := git gh rclone docker-registry openssh-server postgresql chromium tinyproxy-bin apache2-utils shellcheck
+TEST_PACKAGES := git gh rclone docker-registry openssh-server postgresql chromium tinyproxy-bin apache2-utils shellcheck curl jq openssl
 
 .PHONY: help demo test quick unit e2e lint generate bench up down images tools lock
 .NOTPARALLEL:

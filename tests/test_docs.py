@@ -1,6 +1,5 @@
-"""The manual's links, test names and commands lead somewhere. tests/e2e/test_examples.py applies its YAML."""
+"""The manual's links, test names and commands lead somewhere. The end-to-end tests run its examples."""
 
-import ast
 import re
 import shlex
 from itertools import takewhile
@@ -44,13 +43,6 @@ def test_each_guarantee_names_a_test_that_exists():
     named = re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text())
     assert named
     assert [name for name in named if f"def {name}(" not in source] == []
-
-
-@each_page
-def test_python_examples_parse_and_their_imports_exist(page):
-    for block in blocks(page, "python"):
-        imports = [node for node in ast.parse(block).body if isinstance(node, ast.Import | ast.ImportFrom)]
-        exec(compile(ast.Module(imports, []), page.name, "exec"), {})
 
 
 @each_page

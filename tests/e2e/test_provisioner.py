@@ -4,8 +4,6 @@ import asyncio
 import base64
 import hashlib
 import json
-import os
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import agent_sandbox
@@ -15,8 +13,7 @@ import pytest
 
 from skillberth.client import Provisioner, ProvisionerError, SandboxGoneError
 from skillberth.naming import CLIENT_LABEL, PROVISIONER_KEYS_SECRET
-from tests.e2e.harness.cluster import run
-from tests.e2e.harness.release import ROOT, skill_md, unique
+from tests.e2e.harness.release import skill_md, unique
 from tests.e2e.harness.waiting import wait_for
 
 DEERFLOW_MOUNTS = [
@@ -247,16 +244,6 @@ def test_exec_streams_a_command_and_exits_with_its_code(release, box):
     env = {"SKILLBERTH_PROVISIONER_KEY": release.key("provisioner")}
     late = ("--url", release.url("provisioner"), "--timeout", "0.2", "--", "sleep 60")
     assert release.cli("exec", box.id, *late, env=env, check=False).returncode == 124
-
-
-def test_the_manuals_python_example_runs(release):
-    example = (ROOT / "docs/provisioner.md").read_text().split("```python\n")[1].split("```")[0]
-    env = {
-        **os.environ,
-        "PROVISIONER_URL": release.url("provisioner"),
-        "PROVISIONER_KEY": release.key("provisioner"),
-    }
-    assert run(sys.executable, "-c", example, env=env).stdout.strip() == "2"
 
 
 def test_logs_are_json_and_hold_no_token_or_key(release, box):

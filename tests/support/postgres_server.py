@@ -1,8 +1,9 @@
-"""A PostgreSQL of the test's own, on a Unix socket in a temporary folder."""
+"""A PostgreSQL of the test's own, on a Unix socket in a temporary folder, or where Pods reach it."""
 
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -11,6 +12,12 @@ import psycopg
 
 
 class PostgresServer:
+    def __init__(self, host=""):
+        self._host, self._port = host, 5432
+        if host:
+            with socket.create_server((host, 0)) as probe:
+                self._port = probe.getsockname()[1]
+
     def __enter__(self):
         installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
         assert installed[-1], "PostgreSQL is not installed: apt-get install postgresql"
@@ -20,6 +27,7 @@ class PostgresServer:
         if self._user:
             shutil.chown(self._folder, self._user)
         self._run("initdb", "--auth=trust", "--username=test", "--encoding=UTF8", "--locale=C", "--no-sync")
+        (self._folder / "data/pg_hba.conf").write_text("local all all trust\nhost all all all trust\n")
         self.start()
         return self
 
@@ -28,7 +36,7 @@ class PostgresServer:
         shutil.rmtree(self._folder)
 
     def start(self):
-        options = f"-c listen_addresses= -c fsync=off -k {self._folder}"
+        options = f"-c listen_addresses={self._host} -p {self._port} -c fsync=off -k {self._folder}"
         self._run("pg_ctl", "start", "--wait", "--log", str(self._folder / "log"), "-o", options)
 
     def stop(self):
@@ -41,6 +49,8 @@ class PostgresServer:
         return self._url(name)
 
     def _url(self, database):
+        if self._host:
+            return f"postgresql://test@{self._host}:{self._port}/{database}"
         return f"postgresql://test@/{database}?host={self._folder}"
 
     def _run(self, program, *arguments):
