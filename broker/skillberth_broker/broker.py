@@ -90,7 +90,9 @@ class Broker:
                 return code
             self._check_rate(self._admit(call)[0])
             with self._slot(caller) as workspace:
-                return self._run(call, workspace)
+                code = self._run(call, workspace)
+                caller.finish(code)  # it need not wait for its folders to be removed
+                return code
         except _RefusedError as error:
             return self._refuse(call, error.refusal)
         except (OSError, ValueError) as error:

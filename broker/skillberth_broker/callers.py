@@ -62,10 +62,14 @@ class Caller(ABC):
     def return_folder(self, path: str) -> None:  # noqa: B027
         """A folder that the CLI made."""
 
+    def finish(self, code: int) -> None:  # noqa: B027
+        """Nothing more follows. Only the first call counts."""
+
 
 class ShimCaller(Caller):
     def __init__(self, connection: socket.socket) -> None:
         self.connection: socket.socket = connection
+        self._finished = False
 
     def allow_time(self, seconds: float) -> None:
         self.connection.settimeout(seconds + _SILENCE_SECONDS)
@@ -110,6 +114,11 @@ class ShimCaller(Caller):
 
     def return_folder(self, path: str) -> None:
         self.send(shim.FOLDER, _encode(path))
+
+    def finish(self, code: int) -> None:
+        if not self._finished:
+            self._finished = True
+            self.send(shim.EXIT, b"%d" % code)
 
     def send(self, kind: bytes, payload: bytes = b"") -> None:
         try:

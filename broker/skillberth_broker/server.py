@@ -84,7 +84,7 @@ class _Handler(BaseHTTPRequestHandler):
         arguments = body.decode("utf-8", "surrogateescape").split("\0")[:-1]
         self.wfile.write(shim.ACCEPTED)
         caller = ShimCaller(self.connection)
-        caller.send(shim.EXIT, b"%d" % self.server.broker.handle(arguments, caller))
+        caller.finish(self.server.broker.handle(arguments, caller))
 
     def _exec(self, body: bytes) -> None:
         try:
