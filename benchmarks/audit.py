@@ -1,4 +1,4 @@
-"""`skillberth audit` over a hundred running sessions."""
+"""`skillberth audit`, and the operator's memory, with a hundred running sessions."""
 
 import asyncio
 import json
@@ -22,6 +22,7 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
         report = rig.release.cli("audit", "-n", rig.release.namespace, "-o", "json").stdout
         samples.append(time.perf_counter() - started)
     assert len(json.loads(report)["sessions"]) == count
+    memory = rig.resident_mib(rig.release.pods("operator")[0]["metadata"]["name"], "operator")
     await rig.end_sessions()
     yield Row(
         f"`skillberth audit` of {count} sessions of 100 skills",
@@ -29,4 +30,11 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
         "",
         "2 s",
         median(samples) < 2,
+    )
+    yield Row(
+        f"Memory of the operator and its workers, {count} sessions",
+        f"{memory:.0f} MiB",
+        "",
+        "500 MiB",
+        memory <= 500,
     )

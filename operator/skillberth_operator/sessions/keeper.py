@@ -5,7 +5,7 @@ import itertools
 import json
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
 import aiohttp
@@ -18,6 +18,7 @@ from skillberth.protocol import DesiredState, Report
 _POLL_SECONDS = 20
 _CALL_TIMEOUT = 10
 _EVENT_BATCHING = 0.25
+_PIECE_BYTES = 2**16
 
 _log = logging.getLogger(__name__)
 _commands = Counter("skillberth_commands_total", "Commands run in sandboxes.")
@@ -151,7 +152,7 @@ class KeeperLink:
             async with self._dialer.http.request(
                 method,
                 f"https://{host}:{protocol.PORT}{path}",
-                data=body,
+                data=_in_pieces(body) if body and len(body) > _PIECE_BYTES else body,
                 ssl=self._dialer.identity.context(),
                 server_hostname=protocol.keeper_name(self._pod),
                 timeout=aiohttp.ClientTimeout(total=timeout, sock_connect=3),
@@ -166,6 +167,12 @@ class KeeperLink:
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             self._silent_since = self._silent_since or time.monotonic()
             raise KeeperError(f"the keeper does not answer: {error or 'timed out'}") from None
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    """A TLS connection keeps a buffer as large as its largest write, and these last as long as their Pods."""
+    for start in range(0, len(body), _PIECE_BYTES):
+        yield body[start : start + _PIECE_BYTES]
 
 
 def _record(event: audit.AuditEvent) -> None:
