@@ -14,8 +14,7 @@ from skillberth.resources.base import condition
 
 async def measure(rig: Rig) -> AsyncIterator[Row]:
     cold = []
-    for _ in rig.samples(7):
-        await rig.settle()
+    async for _ in _across_a_second(rig):
         seconds, box = await rig.first_output("cold")
         cold.append(seconds)
         model = rig.release.get("Pod", rig.release.get("SandboxSession", box.id)["status"]["podName"])
@@ -27,8 +26,8 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
         "volumes": [],
         "containers": [{**same_shape["containers"][0], "volumeMounts": []}],
     }
-    shaped = median([await _pod_start(rig, same_shape) for _ in rig.samples(7)])
-    single = median([await _pod_start(rig, alone) for _ in rig.samples(7)])
+    shaped = median([await _pod_start(rig, same_shape) async for _ in _across_a_second(rig)])
+    single = median([await _pod_start(rig, alone) async for _ in _across_a_second(rig)])
     warm = await warm_claims(rig, len(rig.samples(24)))
 
     typical, slow = median(warm), percentile(warm, 0.95)
@@ -66,6 +65,16 @@ async def warm_claims(rig: Rig, count: int) -> list[float]:
     return samples
 
 
+async def _across_a_second(rig: Rig) -> AsyncIterator[None]:
+    """The kubelet looks at its containers once a second, and a start waits for that. Samples that follow
+    each other at a fixed distance would all meet the same wait, be it the shortest or the longest."""
+    samples = rig.samples(11)
+    for number in samples:
+        await rig.settle()
+        await asyncio.sleep((number / len(samples) - time.monotonic()) % 1)
+        yield
+
+
 def _sleeping(spec: Obj) -> Obj:
     """The same containers, images and volumes, running none of our code."""
     spec = copy.deepcopy(spec)
@@ -81,7 +90,6 @@ def _sleeping(spec: Obj) -> Obj:
 
 
 async def _pod_start(rig: Rig, spec: Obj) -> float:
-    await rig.settle()
     pods, started = rig.kube.api(kinds.POD), time.perf_counter()
     pod = await pods.create({"metadata": {"name": rig.name("baseline")}, "spec": spec})
     await rig.watch_until(kinds.POD, pod, lambda now: (condition(now) or {}).get("status") == "True")
