@@ -26,8 +26,10 @@ class Attempts(Generic[T]):
         self._attempts: dict[str, Attempt[T]] = {}
         self._due: dict[str, float] = {}
         self._failures: dict[str, int] = {}
+        self._called_for: set[str] = set()
 
     def start(self, name: str, inputs: str, work: Coroutine[Any, Any, T]) -> None:
+        self._called_for.discard(name)
         task = asyncio.create_task(work)
         task.add_done_callback(lambda _: self._ended(name, task))
         self._attempts[name] = Attempt(inputs, task)
@@ -63,6 +65,8 @@ class Attempts(Generic[T]):
     def seconds_to_next(self, name: str, *, backoff: float | None, interval: float | None) -> float | None:
         """`interval` is None for a source that cannot change. After a restart the wait is nearly the
         longest allowed, so that starting reads no source."""
+        if name in self._called_for:
+            return 0
         now = time.monotonic()
         if (longest := min(filter(None, (backoff, interval)), default=None)) is None:
             self._due.pop(name, None)
@@ -72,7 +76,8 @@ class Attempts(Generic[T]):
         return max(self._due[name] - now, 0)
 
     def make_due(self, name: str) -> None:
-        self._due[name] = time.monotonic()
+        """Also if one is running: that may have looked already."""
+        self._called_for.add(name)
 
     def drop(self, name: str) -> None:
         if attempt := self._attempts.pop(name, None):
@@ -82,6 +87,7 @@ class Attempts(Generic[T]):
         self.drop(name)
         self._due.pop(name, None)
         self._failures.pop(name, None)
+        self._called_for.discard(name)
 
     def cancel_all(self) -> None:
         for name in list(self._attempts):
