@@ -142,6 +142,7 @@ class Report(TypedDict):
     skillCount: int
     skillsDigest: str  # of what is on disk
     missing: list[str]  # digests to send
+    replacing: list[str]  # those of them whose path holds other content until they come
     failed: dict[str, str]  # path -> why it is not projected
     idleSeconds: float  # 0 while a command or transfer runs
 

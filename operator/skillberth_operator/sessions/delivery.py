@@ -43,6 +43,7 @@ class Courier:
             failed = {path: self._unreadable[d][1] for path, d in skills.items() if d in self._unreadable}
             skills = {path: digest for path, digest in skills.items() if path not in failed}
         report = await link.push({**state, "skills": skills})
+        can_wait = can_wait - set(report["replacing"])  # what those replace may have been withdrawn
         needed = [digest for digest in report["missing"] if digest not in can_wait]
         if batch := await self._read(needed[:_BATCH_COUNT]):
             report = await link.upload(batch)

@@ -102,10 +102,13 @@ class Draft:
             "integrations": [
                 _integration(name, each, report) for name, each in state["integrations"].items()
             ],
-            "conditions": [ready, self._projection(delivered.failed)],
+            "conditions": [ready, self._projection(delivered.failed, report)],
         }
 
-    def _projection(self, failed: dict[str, str]) -> Obj:
+    def _projection(self, failed: dict[str, str], report: protocol.Report) -> Obj:
+        if not failed and report["missing"]:
+            message = "the newest skills of a large pack are on their way"
+            return next_condition(self.session, False, "Arriving", message, kind="SkillsProjected")
         if not failed:
             return next_condition(self.session, True, "Projected", kind="SkillsProjected")
         shown = "; ".join(f"{path}: {failed[path]}" for path in sorted(failed)[:_FAILURES_SHOWN])

@@ -17,6 +17,7 @@ class Snapshot:
     held: dict[str, str]
     digest: str
     missing: list[str]
+    replacing: list[str]
     failed: dict[str, str]
 
 
@@ -87,7 +88,10 @@ class Projection:
             self._published = dict(self._held), protocol.skills_digest(self._held)
         failed = {path: failure.reason for path, failure in self._failures.items()}
         changes, self._changes = self._changes, Changes()
-        return Snapshot(*self._published, list(self._awaited), failed), changes
+        replacing = [
+            digest for digest, paths in self._awaited.items() if not self._held.keys().isdisjoint(paths)
+        ]
+        return Snapshot(*self._published, list(self._awaited), replacing, failed), changes
 
     def _hold(self, path: str, digest: str) -> None:
         if path in self._held:

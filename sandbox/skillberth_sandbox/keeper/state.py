@@ -79,6 +79,7 @@ class Keeper:
             skillCount=len(self.skills.held),
             skillsDigest=self.skills.digest,
             missing=self.skills.missing,
+            replacing=self.skills.replacing,
             failed=self.skills.failed,
             idleSeconds=round(self.activity.idle_seconds(), 3),
         )
