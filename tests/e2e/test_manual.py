@@ -255,6 +255,7 @@ def test_two_gateways_on_postgres(reader, model, host_ip, block):
     release = reader.release
     with PostgresServer(host_ip) as postgres:
         reader.shell(changed(block, "postgresql://user:password@host/skillberth", postgres.new_database()))
+        release.wait_serving()
         one, other = (f"http://{pod['status']['podIP']}:8001/api" for pod in release.pods("gateway"))
         thread = ok(release.gateway.post(f"{one}/threads", json={}))["thread_id"]
         for replica in (one, other):

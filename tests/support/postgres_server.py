@@ -13,7 +13,7 @@ import psycopg
 
 class PostgresServer:
     def __init__(self, host=""):
-        self._host, self._port = host, 5432
+        self._host, self._port, self._password = host, 5432, secrets.token_hex(16)
         if host:
             with socket.create_server((host, 0)) as probe:
                 self._port = probe.getsockname()[1]
@@ -27,7 +27,9 @@ class PostgresServer:
         if self._user:
             shutil.chown(self._folder, self._user)
         self._run("initdb", "--auth=trust", "--username=test", "--encoding=UTF8", "--locale=C", "--no-sync")
-        (self._folder / "data/pg_hba.conf").write_text("local all all trust\nhost all all all trust\n")
+        (self._folder / "data/pg_hba.conf").write_text(
+            "local all all trust\nhost all all all scram-sha-256\n"
+        )
         self.start()
         return self
 
@@ -44,14 +46,15 @@ class PostgresServer:
 
     def new_database(self):
         name = f"test_{secrets.token_hex(4)}"
-        with psycopg.connect(self._url("postgres"), autocommit=True) as connection:
+        with psycopg.connect(self._local_url("postgres"), autocommit=True) as connection:
+            connection.execute(f"ALTER ROLE test PASSWORD '{self._password}'")
             connection.execute(f"CREATE DATABASE {name}")
-        return self._url(name)
-
-    def _url(self, database):
         if self._host:
-            return f"postgresql://test@{self._host}:{self._port}/{database}"
-        return f"postgresql://test@/{database}?host={self._folder}"
+            return f"postgresql://test:{self._password}@{self._host}:{self._port}/{name}"
+        return self._local_url(name)
+
+    def _local_url(self, database):
+        return f"postgresql://test@/{database}?host={self._folder}&port={self._port}"
 
     def _run(self, program, *arguments):
         command = [self._programs / program, *arguments, "-D", self._folder / "data"]
