@@ -1,4 +1,7 @@
-"""Finds one page of events through the index."""
+"""Finds one page of events through the index.
+
+The index is one table of hashed terms, so that every filter is the same range scan on both databases.
+"""
 
 import heapq
 import json

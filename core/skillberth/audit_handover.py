@@ -2,6 +2,8 @@
 
 It exists only while the store is away. It holds the oldest events, as many as fit, and counts the others.
 The operator takes it over once the Pod is gone.
+
+With it the operator needs no volume, and etcd takes no writes for ordinary events.
 """
 
 import asyncio

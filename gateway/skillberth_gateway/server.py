@@ -161,6 +161,7 @@ def open_objects(url: str, volume: Path | None) -> Objects | None:
         return Objects.at(url, bucket_settings())
     if volume:
         return Objects.in_folder(volume / "files")
+    # Refusing to start would break the installs that have PostgreSQL and no bucket.
     _log.warning("uploads and outputs end with their sandbox; set gateway.files.url to keep them")
     return None
 

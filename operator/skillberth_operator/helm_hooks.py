@@ -1,4 +1,7 @@
-"""The chart's hook Jobs. Each can run any number of times."""
+"""The chart's hook Jobs. Each can run any number of times.
+
+Keys and the CA are made here, so that `helm template` always gives the same output, as Argo CD needs.
+"""
 
 import argparse
 import asyncio

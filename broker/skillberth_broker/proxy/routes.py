@@ -25,7 +25,10 @@ class Named:
 
 @dataclass(frozen=True)
 class Direct:
-    """The Pod dials the host itself, at addresses that its NetworkPolicy opens."""
+    """The Pod dials the host itself, at addresses that its NetworkPolicy opens.
+
+    The broker shares the sandbox's network, so this opens nothing more, and closes nothing that worked.
+    """
 
     rule = "egress"
 

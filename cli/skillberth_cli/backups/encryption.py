@@ -1,4 +1,8 @@
-"""Files in the age format, encrypted with a passphrase and handled in chunks of 64 KiB."""
+"""Files in the age format, encrypted with a passphrase and handled in chunks of 64 KiB.
+
+The library is age-rt, because pyrage holds the whole file in memory when the key is a passphrase, and the
+`age` program reads a passphrase only from a terminal.
+"""
 
 import contextlib
 import io

@@ -58,7 +58,10 @@ class StoredKey:
     answer: Answer | None = None
 
     def is_for(self, skill: NamedSkill | None) -> bool:
-        """Whether the user chose this very Skill, and not just one of its name."""
+        """Whether the user chose this very Skill, and not just one of its name.
+
+        The uid tells, because another skill can take the name, and the digest changes with every edit.
+        """
         return skill is not None and self.skills.get(skill.name) == skill.uid
 
 

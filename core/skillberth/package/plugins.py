@@ -1,4 +1,7 @@
-"""Which of a plugin's files a skill uses. They lie beside the plugin's folder `skills`."""
+"""Which of a plugin's files a skill uses. They lie beside the plugin's folder `skills`.
+
+They go into the skill's own bundle, so that they are scanned, pinned and revoked with it.
+"""
 
 import os
 import re

@@ -2,6 +2,8 @@
 
 The gateway keeps one ConfigMap for each user, in the users' namespace. Gateway, operator and audit all
 take the groups that it lists as left out of what a credential or a session says.
+
+So one write revokes a group in every sandbox, and a run that began with an older token cannot restore it.
 """
 
 import json

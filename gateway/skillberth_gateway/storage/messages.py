@@ -2,6 +2,9 @@
 
 A row names the message before it, and its id is a hash of both. So the id of the last row stands for a whole
 list of messages, and lists that begin alike share their rows.
+
+The checkpointer would copy the whole thread at each step. LangGraph's `DeltaChannel` is not used, because its
+format is in beta, and it still copies the thread at intervals.
 """
 
 import hashlib

@@ -191,6 +191,7 @@ class Template:
             "affinity": profile.affinity.to_json() if profile.affinity else None,
             "imagePullSecrets": [secret.to_json() for secret in pull_secrets],
             # One init container installs the runner and all shims, because each adds a second to the start.
+            # A native sidecar would too, so the keeper and the brokers are ordinary containers.
             "initContainers": [self._installer(), *map(self._runtime_installer, self._unbrokered)],
             # The kubelet starts them in this order, and the keeper takes longest to come up.
             "containers": [

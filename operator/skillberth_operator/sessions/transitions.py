@@ -77,6 +77,7 @@ class Transitions:
 
     async def write(self, attempt: Attempt, status: Obj, *, observed: bool = True) -> None:
         before, reporter = attempt.draft.session, self._context.reporter
+        # The event comes first, so that an operator which dies in between repeats it and does not lose it.
         _audit_status(before, status)
         if await reporter.write_status(kinds.SESSION, self._sessions, before, status, observed=observed):
             self._announce(before, status, attempt.notes)

@@ -1,4 +1,8 @@
-"""Finds the commit that last changed each skill's folder, as far back as a bounded fetch reaches."""
+"""Finds the commit that last changed each skill's folder, as far back as a bounded fetch reaches.
+
+One `git log` serves all skills, because a call for each would start thousands of processes in a large pack.
+Folders are compared by id, which tells a change that is served from one that a merge discarded.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,7 @@
-"""The pull half of the OCI distribution API, with every answer bounded and checked against its digest."""
+"""The pull half of the OCI distribution API, with every answer bounded and checked against its digest.
+
+oras-py is not used, because it has no timeouts, and reads manifests of any size.
+"""
 
 import base64
 import hashlib

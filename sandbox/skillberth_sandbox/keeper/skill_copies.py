@@ -3,6 +3,8 @@
 The runner makes the copy in the sandbox's home folder, so that it belongs to the sandbox's user and counts
 against its disk. The keeper then puts a link to it in the skill's place. The link is the keeper's alone, so
 a revocation does not depend on the runner, and the keeper never follows it.
+
+The skills' volume stays read-only, because a writable mount would let sandbox code rename every skill.
 """
 
 import asyncio

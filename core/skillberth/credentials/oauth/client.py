@@ -1,4 +1,8 @@
-"""The requests of OAuth: the code flow with PKCE, the device flow, refreshing and revoking."""
+"""The requests of OAuth: the code flow with PKCE, the device flow, refreshing and revoking.
+
+Authlib is not used, because it has no client for the device flow, and every flow needs the same checks and
+limits on a provider's replies.
+"""
 
 import base64
 import contextlib
