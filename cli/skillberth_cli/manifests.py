@@ -37,6 +37,7 @@ class SkillScope:
     directory: str | None = None
     enabled: bool | None = None  # None leaves an existing Skill as it is
     labels: Mapping[str, str] = field(default_factory=dict)
+    groups: list[str] | None = None  # None leaves an existing Skill its groups.
 
     def __post_init__(self) -> None:
         if (self.owner is not None) != (self.category == "custom"):
@@ -45,12 +46,14 @@ class SkillScope:
             raise SkillberthError(f"the owner {self.owner!r} is not valid: {problem}")
         if (self.provider is not None) != (self.category == "integrations"):
             raise SkillberthError("give --provider for category integrations, and only there")
+        if self.groups is not None and self.category == "custom":
+            raise SkillberthError("a custom skill is for its owner alone; leave out --group or --owner")
         try:
             SkillSpec.model_validate({**self.spec, "source": {}})
         except ValidationError as error:
             first = error.errors()[0]
             raise SkillberthError(
-                f"the {first['loc'][0]} {first['input']!r} is not valid: {first['msg']}"
+                f"{first['input']!r} is not valid as the {first['loc'][0]} of a Skill: {first['msg']}"
             ) from None
 
     def in_directory(self, directory: str) -> "SkillScope":
@@ -62,7 +65,7 @@ class SkillScope:
 
     @property
     def spec(self) -> Obj:
-        fields = ("category", "owner", "provider", "directory", "enabled")
+        fields = ("category", "owner", "provider", "groups", "directory", "enabled")
         return {name: value for name in fields if (value := getattr(self, name)) is not None}
 
 

@@ -31,7 +31,8 @@ Wait = Annotated[
     int, typer.Option("--timeout", min=0, help="Seconds to wait for each verdict. 0: do not wait.")
 ]
 Force = Annotated[
-    bool, typer.Option("--force", help="Also replace Skills from Helm, git, a URL or a registry.")
+    bool,
+    typer.Option("--force", help="Also replace Skills from Helm, git, a URL, a registry or other groups."),
 ]
 
 _POLL_SECONDS = 0.2
@@ -103,6 +104,8 @@ async def _apply(skills: Api, store: BundleStore, upload: Upload, force: bool) -
         return "created"
     # A merge patch keeps what an admin has set since: the toggle, waivers and overrides.
     wanted["spec"]["source"] = dict.fromkeys(existing["spec"]["source"]) | wanted["spec"]["source"]
+    if not _changes_groups(existing, upload):
+        wanted["spec"].pop("groups", None)  # A new order would count as a change, and need the verb `assign`.
     wanted["metadata"]["uid"] = existing["metadata"]["uid"]
     patched = await skills.patch(upload.name, wanted)
     same = all(
@@ -122,6 +125,17 @@ def _check_replaceable(existing: Obj, upload: Upload, force: bool) -> None:
         raise SkillberthError(f"Skill {upload.name} is managed by Helm; replace it with --force")
     if not force and (remote := existing["spec"]["source"].keys() - {"bundle", "inline"}):
         raise SkillberthError(f"Skill {upload.name} follows a {remote.pop()} source; replace it with --force")
+    # Two teams may each have a skill of one name, and neither should take the other's Skill by accident.
+    if not force and _changes_groups(existing, upload):
+        audience = ", ".join(existing["spec"].get("groups", ["everyone"]))
+        raise SkillberthError(
+            f"Skill {upload.name} is for {audience}; change that with --force, or rename the skill"
+        )
+
+
+def _changes_groups(existing: Obj, upload: Upload) -> bool:
+    groups = upload.scope.groups
+    return groups is not None and set(groups) != set(existing["spec"].get("groups", ()))
 
 
 async def _verdict(skills: Api, upload: Upload, wait_seconds: float) -> Obj:

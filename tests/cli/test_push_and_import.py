@@ -4,14 +4,20 @@ import base64
 import codecs
 import json
 import random
+from contextlib import nullcontext
+from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import pytest
 import yaml
 
 from skillberth.errors import SkillberthError
+from skillberth.helm_values import HelmValues
 from skillberth.naming import USER_ANNOTATION
 from skillberth.resources.skill import SkillSpec
 from skillberth.skills import bundle, user_state
+from skillberth_cli import publishing
+from skillberth_cli.commands import push
 from tests.support.skill_files import run_cli, skill_md, write_tree
 
 
@@ -72,11 +78,45 @@ def test_one_name_gets_a_resource_of_its_own_in_each_place(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flag", "cause"), [("--category=custom", "--owner"), ("--provider=A B", "provider")]
+    ("flags", "cause"),
+    [
+        (["--category=custom"], "--owner"),
+        (["--provider=A B"], "provider"),
+        (["--group="], "groups"),
+        (["--group=ops", "--owner=ada"], "--group"),
+    ],
 )
-def test_a_wrong_placement_is_refused_before_anything_is_read(flag, cause):
+def test_a_wrong_placement_is_refused_before_anything_is_read(flags, cause):
     with pytest.raises(SkillberthError, match=cause):
-        run_cli("push", "missing", flag)
+        run_cli("push", "missing", *flags)
+
+
+def test_groups_are_written_once_each(tmp_path):
+    write_tree(tmp_path / "a", {"SKILL.md": skill_md("a")})
+    _, [skill] = printed("push", tmp_path, "--group=ops", "--group=Harbour Office", "--group=ops")
+    assert skill["spec"]["groups"] == ["ops", "Harbour Office"]
+
+
+@pytest.mark.parametrize(
+    ("present", "flags", "patched"),
+    [
+        ({"groups": ["a", "b"]}, [], [None]),
+        ({"groups": ["a", "b"]}, ["--group=b", "--group=a"], [None]),
+        ({"groups": ["a", "b"]}, ["--group=c"], []),
+        ({}, ["--group=c"], []),
+        ({"groups": ["a", "b"]}, ["--group=c", "--force"], [["c"]]),
+    ],
+)
+def test_a_skills_groups_change_only_when_forced(tmp_path, monkeypatch, present, flags, patched):
+    existing = {"metadata": {"uid": "1"}, "spec": {"source": {"bundle": {}}, **present}}
+    api = AsyncMock(**{"get.return_value": existing, "patch.return_value": existing})
+    monkeypatch.setattr(push, "connect", lambda *_: nullcontext(SimpleNamespace(api=lambda _: api)))
+    monkeypatch.setattr(publishing, "read_values", AsyncMock(return_value=HelmValues()))
+    monkeypatch.setattr(publishing, "BundleStore", lambda *_: AsyncMock())
+    write_tree(tmp_path / "a", {"SKILL.md": skill_md("a")})
+    result = run_cli("push", tmp_path, "--timeout=0", *flags)
+    assert [call.args[1]["spec"].get("groups") for call in api.patch.await_args_list] == patched
+    assert (result.exit_code, "--force" in result.stderr) == ((0, False) if patched else (1, True))
 
 
 @pytest.fixture

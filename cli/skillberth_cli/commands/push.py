@@ -33,13 +33,21 @@ def push(
     timeout: Wait = 120,
     namespace: Namespace = None,
     context: Context = None,
+    group: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Only this group's members get the skills. Default: everyone, or the Skill's own groups.",
+        ),
+    ] = None,
 ) -> None:
     """Check skills, store them and apply them. Exits 1 if any is refused; the others are still applied."""
     if any("=" not in pair for pair in label or ()):
         raise typer.BadParameter("write it as KEY=VALUE", param_hint="--label")
     implied: Category = "custom" if owner else "integrations" if provider else "public"
     labels = dict(pair.split("=", 1) for pair in label or ())
-    scope = SkillScope(category or implied, owner, provider, labels=labels)
+    groups = list(dict.fromkeys(group)) if group else None
+    scope = SkillScope(category or implied, owner, provider, labels=labels, groups=groups)
     skills, failed = select_uploads(check_paths(paths, scan=scan, keep_content=True))
     uploads = _uploads(skills, scope)
 
