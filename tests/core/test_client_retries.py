@@ -60,3 +60,9 @@ async def test_a_call_that_broke_off_is_repeated_only_if_that_is_harmless(unused
     ):
         [result] = await asyncio.gather(call(client), return_exceptions=True)
     assert (len(requests), isinstance(result, ProvisionerError)) == (1 + repeated, not repeated)
+
+
+@pytest.mark.parametrize("url", ["provisioner:8002", "http://provisioner:port", "http://[::1"])
+def test_a_malformed_url_is_refused_with_an_example(url):
+    with pytest.raises(ProvisionerError, match="must look like"):
+        Provisioner(url, "key")

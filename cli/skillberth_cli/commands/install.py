@@ -68,5 +68,7 @@ def install(
         failed = subprocess.run(command, timeout=3 * timeout + _GRACE_SECONDS, check=False).returncode
     except subprocess.TimeoutExpired:
         failed = True
+    if failed and dry_run:
+        raise SkillberthError("helm could not render the chart; correct the values that it names above")
     if failed:
         raise SkillberthError(f"helm did not finish; `skillberth doctor -n {namespace}` shows what is wrong")

@@ -36,7 +36,10 @@ class Connections:
 
     def __init__(self, url: str, retry_seconds: float) -> None:
         self._retry_seconds = retry_seconds
-        self._url = URL(url)
+        try:
+            self._url = URL(url)
+        except ValueError:
+            self._url = URL()
         if self._url.scheme not in ("http", "https") or not self._url.host:
             raise ProvisionerError(
                 0, "the provisioner's URL must look like http://skillberth-provisioner:8002"

@@ -7,6 +7,7 @@ from typing import Any, Self
 from skillberth.helm_values import HelmValues
 from skillberth.needs.model import Installer
 from skillberth.net.hosts import HTTPS_PORT, Endpoint, HostPattern, is_internal_name, named_hosts
+from skillberth.resources.profile import dependencies_mode
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ class Offer:
         return cls(
             profile=name,
             image=spec.get("image") or values.images.sandbox,
-            dependencies=spec.get("dependencies", "auto"),
+            dependencies=dependencies_mode(spec.get("dependencies")),
             internet=internet,
             hosts=named_hosts([*egress.get("hosts", ()), *brokered]),
             has_address_rules=bool(egress.get("allow")),

@@ -71,6 +71,11 @@ def test_the_profile_decides_what_else_stands_in_the_way(needs, spec, expected):
     assert found(needs, spec) == expected
 
 
+def test_an_off_that_yaml_has_made_false_is_named_as_it_was_written():
+    (obstacle,) = obstacles(INSTALLING, Offer.of("work", {"dependencies": False}, (), HelmValues()))
+    assert "has dependencies: off." in obstacle.message
+
+
 def test_integrations_supply_hosts_and_programs():
     needs = Needs(programs=("ferryctl", "gh"), hosts=("api.tides.org",), unknown=("programs:ferryctl",))
     held = [{"command": "ferryctl"}, {"command": "gh"}, {"http": {"hosts": ["api.tides.org"]}}]
