@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 
-import httpx
 import typer
 
 from skillberth import audit_store
@@ -25,11 +24,11 @@ async def record(kube: Kube, action: Action, details: Mapping[str, object], user
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
         person = json.loads(await kube.call("POST", _WHO_AM_I, review))["status"]["userInfo"]["username"]
         event = AuditEvent(action, user, details=details, actor=f"kubernetes:{person}")
-        headers = {"X-API-Key": await cluster.read_key(kube, "audit-append")}
+        key = await cluster.read_key(kube, "audit-append")
         async with (
             cluster.forward(kube, _SERVICE, audit_store.PORT) as url,
-            httpx.AsyncClient(headers=headers, timeout=30, trust_env=False) as http,
+            audit_store.AuditStore(url, key=key) as store,
         ):
-            (await http.post(f"{url}/v1/events", content=json.dumps(event.to_json()))).raise_for_status()
-    except (SkillberthError, httpx.HTTPError) as error:
+            await store.append([event])
+    except SkillberthError as error:
         typer.echo(f"warning: {action} is not on the audit trail: {one_line(str(error))}", err=True)

@@ -81,9 +81,11 @@ class Verification:
 class AuditStore:
     """It may be made outside an event loop. Close it, or use it with `async with`."""
 
-    def __init__(self, url: str, keys_dir: Path | None = None) -> None:
+    def __init__(self, url: str, keys_dir: Path | None = None, *, key: str = "") -> None:
+        """A service has its keys in `keys_dir`. The command line gives the one `key` that it needs."""
         self._url = url
         self._keys_dir = keys_dir
+        self._key = key
         self._session: aiohttp.ClientSession | None = None
 
     @classmethod
@@ -139,11 +141,12 @@ class AuditStore:
         """The share of its room that the store has used. It is 0 with PostgreSQL."""
         return float((await self._call("GET", "/ready", "read", timeout=_APPEND_TIMEOUT))["volumeUsed"])
 
-    async def _call(self, method: str, path: str, key: str, **options: Any) -> Any:
+    async def _call(self, method: str, path: str, right: str, **options: Any) -> Any:
         self._session = self._session or aiohttp.ClientSession()
         try:
             # The key is read for each call, so that a new one needs no restart.
-            headers = {"X-API-Key": (self._keys_dir / key).read_text().strip()} if self._keys_dir else {}
+            key = (self._keys_dir / right).read_text().strip() if self._keys_dir else self._key
+            headers = {"X-API-Key": key} if key else {}
             async with self._session.request(method, self._url + path, headers=headers, **options) as reply:
                 if reply.status != 200:
                     raise AuditStoreError(f"the audit store says: {(await reply.text())[:500]}", reply.status)
