@@ -8,6 +8,7 @@ from skillberth.kube import ApiError, Kube, Obj, kinds
 from skillberth.kube.kinds import Kind
 from skillberth.naming import CONFIG_MAP, CONTENT_LABEL, GROUP, KEYS_SECRET, PACK_LABEL, users_namespace
 from skillberth.skills import bundle_usage
+from skillberth_cli.outside_stores import CONTENT, outside_stores
 
 OWN_LABEL = "app.kubernetes.io/name=skillberth"
 
@@ -121,14 +122,10 @@ async def remaining(kube: Kube, group: Group) -> Group:
 def _outside(values: Obj) -> Iterator[str]:
     if not values:
         yield "any database, bucket or volume of your own that the release used"
-    for part, content in (("gateway", "threads"), ("audit", "the audit trail")):
-        settings = values.get(part) or {}
-        if secret := (settings.get("database") or {}).get("secretName"):
-            yield f"{content}, in the PostgreSQL database that the Secret {secret} names"
-        if claim := _existing_claim(settings):
+    yield from outside_stores(values)
+    for service, content in CONTENT.items():
+        if claim := _existing_claim(values.get(service)):
             yield f"{content}, on your volume claim {claim}"
-        if bucket := (settings.get("files") or {}).get("url"):
-            yield f"threads' files, in the bucket {bucket}"
 
 
 def _existing_claim(settings: Obj | None) -> str | None:

@@ -7,6 +7,7 @@ import typer
 
 from skillberth.kube import Obj
 from skillberth_cli.backups.archive import Entry, SavedObject
+from skillberth_cli.outside_stores import outside_stores
 from skillberth_cli.terminal import one_line
 
 _SCOPES = {"release": "In the release's namespace", "users": "In the users' namespace"}
@@ -34,13 +35,7 @@ class Tally:
 
 def left_out(config: Obj, sessions: Sequence[Obj]) -> list[str]:
     """`config` is the release's values with their defaults, though `audit` may lack them."""
-    gateway, audit, found = config["gateway"], config["audit"], []
-    if gateway["enabled"] and (secret := gateway["database"]["secretName"]):
-        found.append(f"Threads and usage are in the PostgreSQL database that the Secret {secret} names.")
-    if gateway["enabled"] and (url := gateway.get("files", {}).get("url")):
-        found.append(f"Threads' files are in {url}.")
-    if audit.get("enabled", True) and (secret := (audit.get("database") or {}).get("secretName")):
-        found.append(f"The audit trail is in the PostgreSQL database that the Secret {secret} names.")
+    found = [f"{store[0].upper()}{store[1:]}." for store in outside_stores(config)]
     found += [
         f"The folder of sources.volumes.{name} is on its own volume."
         for name, source in config["sources"]["volumes"].items()
