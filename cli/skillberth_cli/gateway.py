@@ -12,7 +12,6 @@ import typer
 from skillberth.errors import SkillberthError
 from skillberth_cli import cluster
 
-_SERVICE, _PORT = "skillberth-gateway", 8001
 _KEY_VARIABLE = "SKILLBERTH_API_KEY"
 _TIMEOUT = httpx.Timeout(60, connect=10)  # A quiet stream sends a heartbeat well within this time.
 
@@ -48,7 +47,7 @@ async def connect(
     async with contextlib.AsyncExitStack() as stack:
 
         async def forward() -> str:
-            return await stack.enter_async_context(cluster.forward(kube, _SERVICE, _PORT))
+            return await stack.enter_async_context(cluster.gateway_url(kube))
 
         async def forward_again() -> None:
             http.base_url = httpx.URL(f"{await forward()}/api")

@@ -1,29 +1,43 @@
-"""The calls to Helm that backup, restore and uninstall make. Values go through a pipe, never a file."""
+"""The chart, and the calls to Helm. Values go through a pipe, never a file."""
 
 import asyncio
 import json
 import re
 import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
 import yaml
 
 from skillberth.errors import SkillberthError
 from skillberth.kube import Kube, Obj
 from skillberth_cli import cluster
-from skillberth_cli.commands.install import TEMPLATE, chart
 
 RELEASE = "skillberth"
 
-_GRACE_SECONDS = 60
+GRACE_SECONDS = 60
+# Without a cluster to ask, an older Helm assumes a version of Kubernetes that the chart refuses.
+TEMPLATE = ("template", "--kube-version=1.31.0")
+
+
+def chart() -> Path:
+    package = Path(__file__).parent
+    packaged = package / "chart"
+    # An editable install has no copy of the chart, and uses the checkout's.
+    return packaged if packaged.is_dir() else package.parent.parent / "charts/skillberth"
+
+
+def require_helm() -> str:
+    if not (helm := shutil.which("helm")):
+        raise SkillberthError("helm is not on PATH; install Helm 3.14 or later")
+    return helm
 
 
 class Helm:
     """`overrides` are Helm's own options --values and --set, which win over the values that a call gives."""
 
     def __init__(self, kube: Kube, overrides: Sequence[str] = (), timeout: int = 60) -> None:
-        if not shutil.which("helm"):
-            raise SkillberthError("helm is not on PATH; install Helm 3.14 or later")
+        require_helm()
         context = kube.context.name if kube.context else None
         self._target = [f"--namespace={kube.namespace}", *cluster.helm_options(context)]
         self._overrides = overrides
@@ -69,7 +83,7 @@ class Helm:
         given = json.dumps(values, ensure_ascii=False).encode() if values else b""
         try:
             # Helm's own timeout covers one hook, and there are two.
-            async with asyncio.timeout(2 * self._timeout + _GRACE_SECONDS):
+            async with asyncio.timeout(2 * self._timeout + GRACE_SECONDS):
                 output, errors = await process.communicate(given)
         except TimeoutError:
             raise SkillberthError(f"helm {arguments[0]} did not finish in time") from None

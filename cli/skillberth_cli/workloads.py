@@ -9,7 +9,9 @@ async def deployment_of(kube: Kube, component: str) -> Obj | None:
 
 async def pods_of(kube: Kube, component: str) -> list[Obj]:
     deployment = await deployment_of(kube, component)
-    if deployment is None:
-        return []
-    labels = deployment["spec"]["selector"]["matchLabels"]
+    return await pods_of_workload(kube, deployment) if deployment else []
+
+
+async def pods_of_workload(kube: Kube, workload: Obj) -> list[Obj]:
+    labels = workload["spec"]["selector"]["matchLabels"]
     return await kube.api(kinds.POD).list(labels=",".join(f"{key}={value}" for key, value in labels.items()))

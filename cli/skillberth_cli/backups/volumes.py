@@ -12,6 +12,7 @@ from skillberth.kube import Kube, Obj, kinds
 from skillberth.kube.kinds import Kind
 from skillberth.naming import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
 from skillberth_cli.backups.archive import PIECE_BYTES
+from skillberth_cli.workloads import pods_of_workload
 
 _SILENT_SECONDS = 600
 _DATA = "data"  # The chart gives each service's volume this name.
@@ -23,9 +24,8 @@ class Volume:
     service: str
     workload: Kind
     module: str  # It takes the verbs export and import.
-    ending: (
-        bytes  # The last line of a whole export has this. kubectl can lose output and still report success.
-    )
+    # The last line of a whole export has this. kubectl can lose output and still report success.
+    ending: bytes
 
 
 # The audit trail is read last, so that it covers everything else in the backup.
@@ -52,8 +52,7 @@ def has_claim(workload: Obj | None) -> bool:
 
 
 async def running_pod(kube: Kube, volume: Volume, workload: Obj) -> str:
-    labels = ",".join(map("=".join, workload["spec"]["selector"]["matchLabels"].items()))
-    for pod in await kube.api(kinds.POD).list(labels=labels):
+    for pod in await pods_of_workload(kube, workload):
         if _is_running(pod):
             return str(pod["metadata"]["name"])
     raise SkillberthError(

@@ -15,7 +15,7 @@ from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
 from skillberth.errors import SkillberthError
-from skillberth_cli import cluster, gateway
+from skillberth_cli import cluster, gateway, request_secrets
 from skillberth_cli.conversation import Conversation, note
 from skillberth_cli.terminal import one_line
 from skillberth_cli.thread_files import checked_attachments, short_path
@@ -63,10 +63,7 @@ def chat(
     context: cluster.Context = None,
 ) -> None:
     """Chat with the agent. `/skill-name task` activates a skill. The key comes from SKILLBERTH_API_KEY."""
-    if missing := [name for name in secret or () if name not in os.environ]:
-        names = ", ".join(name.partition("=")[0] for name in missing)
-        raise SkillberthError(f"--secret takes the name of an exported variable; export {names} first")
-    secrets = {name: os.environ[name] for name in secret or ()}
+    secrets = request_secrets.from_environment(secret or ())
     attachments = checked_attachments(attach or [])
     if message is None and not sys.stdin.isatty():
         message = sys.stdin.buffer.read().decode("utf-8-sig", "replace").rstrip()

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import os
 import shlex
 import sys
 import uuid
@@ -15,8 +14,7 @@ import typer
 
 from skillberth.client import Approval, CommandResult, Preparing, Sandbox
 from skillberth.client.approval_watch import ApprovalWatch
-from skillberth.errors import SkillberthError
-from skillberth_cli import cluster, sessions, transfers
+from skillberth_cli import cluster, request_secrets, sessions, transfers
 from skillberth_cli.approval_prompt import ApprovalPrompt, Decision
 from skillberth_cli.terminal import plain, preparing_line
 
@@ -57,10 +55,7 @@ def exec_(
     context: cluster.Context = None,
 ) -> None:
     """Run a command in a sandbox session, and exit with its code."""
-    if missing := [name for name in secret or () if name not in os.environ]:
-        names = ", ".join(name.partition("=")[0] for name in missing)
-        raise SkillberthError(f"--secret takes the name of an exported variable; export {names} first")
-    env = {name: os.environ[name] for name in secret or ()}
+    env = request_secrets.from_environment(secret or ())
     line = command[0] if len(command) == 1 else shlex.join(command)
 
     async def run() -> int:

@@ -1,28 +1,16 @@
 """`skillberth install`: Helm, with the chart that came with this version."""
 
-import shutil
 import subprocess
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-import skillberth_cli
 from skillberth.errors import SkillberthError
 from skillberth_cli.cluster import DEFAULT_NAMESPACE, Context, helm_options
-
-_GRACE_SECONDS = 60
-# Without a cluster to ask, an older Helm assumes a version of Kubernetes that the chart refuses.
-TEMPLATE = ("template", "--kube-version=1.31.0")
+from skillberth_cli.helm import GRACE_SECONDS, RELEASE, TEMPLATE, chart, require_helm
 
 app = typer.Typer(add_completion=False)
-
-
-def chart() -> Path:
-    package = Path(skillberth_cli.__file__).parent
-    packaged = package / "chart"
-    # An editable install has no copy of the chart, and uses the checkout's.
-    return packaged if packaged.is_dir() else package.parent.parent / "charts/skillberth"
 
 
 @app.command()
@@ -43,8 +31,7 @@ def install(
     ] = False,
 ) -> None:
     """Install the release `skillberth`, or upgrade it and keep the values that it was given."""
-    if not (helm := shutil.which("helm")):
-        raise SkillberthError("helm is not on PATH; install Helm 3.14 or later")
+    helm = require_helm()
     upgrade = [
         "upgrade",
         "--install",
@@ -56,7 +43,7 @@ def install(
     command = [
         helm,
         *((*TEMPLATE, "--include-crds") if dry_run else upgrade),
-        "skillberth",
+        RELEASE,
         str(chart()),
         f"--namespace={namespace}",
         *([] if dry_run else helm_options(context)),
@@ -65,7 +52,7 @@ def install(
     ]
     try:
         # Helm's own timeout covers one step, and there are three: two hooks and the rollout.
-        failed = subprocess.run(command, timeout=3 * timeout + _GRACE_SECONDS, check=False).returncode
+        failed = subprocess.run(command, timeout=3 * timeout + GRACE_SECONDS, check=False).returncode
     except subprocess.TimeoutExpired:
         failed = True
     if failed and dry_run:

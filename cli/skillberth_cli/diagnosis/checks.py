@@ -25,8 +25,6 @@ FOUNDATIONS = ("cluster", "crds", "release")  # without one of these, no later c
 
 _KINDS = (kinds.PROFILE, kinds.INTEGRATION, kinds.SKILL_PACK, kinds.SKILL, kinds.SESSION)
 _KEYS = ("provisioner", "gateway", "gateway-admin", "session-token")
-_NAMESPACE = kinds.Kind("v1", "Namespace", "namespaces", namespaced=False)
-_SERVICE = kinds.Kind("v1", "Service", "services")
 _ADMISSION = [
     kinds.Kind("admissionregistration.k8s.io/v1", name, plural, namespaced=False)
     for name, plural in (
@@ -213,7 +211,7 @@ async def _certificates(kube: Kube) -> CheckResult:
 
 async def _users(kube: Kube) -> CheckResult:
     name = users_namespace(kube.namespace)
-    namespace = await kube.api(_NAMESPACE).get(name)
+    namespace = await kube.api(kinds.NAMESPACE).get(name)
     if namespace is None or "deletionTimestamp" in namespace["metadata"]:
         message = f"the namespace {name}, which holds users' keys and credentials, is gone"
         return CheckResult("failed", message, f"{REINSTALL}, and restore it from a backup")
@@ -246,5 +244,5 @@ async def _blocks(kube: Kube) -> CheckResult:
 
 
 async def _addresses(values: HelmValues, kube: Kube) -> CheckResult:
-    service = await kube.api(_SERVICE).get("skillberth-provisioner")
+    service = await kube.api(kinds.SERVICE).get("skillberth-provisioner")
     return rules.addresses(await pods_of(kube, "provisioner"), service, values)
