@@ -193,7 +193,7 @@ jobs:
 
 commonLabels: {}  # on every object of the chart, and on its Pods
 
-# For the operator, the provisioner, the gateway and the Jobs. Sandboxes take theirs from their profile.
+# For all five services and the Jobs. Sandboxes take theirs from their profile.
 nodeSelector: {}
 tolerations: []
 affinity: {}

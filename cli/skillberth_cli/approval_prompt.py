@@ -28,8 +28,8 @@ class ApprovalPrompt:
         self._has_terminal = sys.stdin.isatty() and sys.stderr.isatty()
         self._queue: asyncio.Queue[Approval] = asyncio.Queue()
         self._ended: dict[str, asyncio.Event] = {}
-        self._closed = asyncio.Event()
-        self._closed.set()
+        self._not_asking = asyncio.Event()
+        self._not_asking.set()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
@@ -51,10 +51,10 @@ class ApprovalPrompt:
         if ended := self._ended.pop(approval_id, None):
             ended.set()
 
-    async def wait_until_closed(self) -> None:
+    async def wait_for_answer(self) -> None:
         """Call this before showing a sandbox's output, which could otherwise pose as part of the question."""
-        while not self._closed.is_set():
-            await self._closed.wait()
+        while not self._not_asking.is_set():
+            await self._not_asking.wait()
 
     async def _ask_in_turn(self) -> None:
         while True:
@@ -67,12 +67,12 @@ class ApprovalPrompt:
         import termios  # Only Unix has it, and the other commands do not need it.
 
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed earlier is no answer to this question.
-        self._closed.clear()
+        self._not_asking.clear()
         _write(f"{_described(approval)}Approve? [y/N] ")
         try:
             answer = await _read_line(unless=ended)
         finally:
-            self._closed.set()
+            self._not_asking.set()
         if answer is None:
             _write("\nThat call no longer waits.\n")
             await asyncio.sleep(_AFTER_WITHDRAWAL_SECONDS)

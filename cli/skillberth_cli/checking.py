@@ -96,9 +96,8 @@ def _find(path: Path, unpacked: ExitStack) -> list[FoundSkill]:
 
 def _find_in_archive(archive: Path, folder: Path) -> list[FoundSkill]:
     locations = locate(folder)
-    if (
-        len(locations) == 1
-    ):  # the folder around a lone skill often has a generated name, so it is not compared
+    # The folder around a lone skill often has a generated name, so it is not compared with the skill's.
+    if len(locations) == 1:
         return [FoundSkill(str(archive), locations[0], None, archive)]
     return [FoundSkill(str(archive / place.folder), place, place.path.name, archive) for place in locations]
 

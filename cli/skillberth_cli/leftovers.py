@@ -72,7 +72,7 @@ async def find(kube: Kube, values: Obj) -> Leftovers:
         await _listed(kube, "stored skills (bundles)", kinds.CONFIG_MAP, bundle_usage.SELECTOR),
         *await _volumes(kube, values),
         *await _users(kube),
-        *await _housekeeping(kube),
+        *await _lease_and_failed_steps(kube),
         # These go last, because they show a repeated purge that the namespace held a release.
         await _generated_keys(kube, values),
     ]
@@ -174,8 +174,8 @@ async def _users(kube: Kube) -> list[Group]:
     return groups
 
 
-async def _housekeeping(kube: Kube) -> list[Group]:
-    """The operator's Lease, and what a hook of the chart leaves behind when it fails."""
+async def _lease_and_failed_steps(kube: Kube) -> list[Group]:
+    """The operator's Lease, and what a restore or a hook of the chart leaves behind when it fails."""
     lease = await _get(kube, kinds.LEASE, "skillberth-operator")
     groups = [Group("the operator's Lease", kinds.LEASE, kube.namespace, [lease] if lease else [])]
     groups.append(await _listed(kube, "an unfinished restore", kinds.CONFIG_MAP, f"{CONTENT_LABEL}=restore"))

@@ -90,7 +90,7 @@ def recreated(saved: Obj, uids: Mapping[str, str], namespaces: Mapping[str, str]
     obj: Obj = {key: value for key, value in saved.items() if key != "status"} | {"metadata": metadata}
     if stored_keys.LABEL in old.get("labels", {}):
         for key in stored_keys.from_secret(saved).values():
-            # A uid that no Skill had stays as it is, so that the key does not pass to a namesake.
+            # A uid that no Skill had stays as it is, so that the key does not pass to another of its name.
             skills = {name: uids.get(uid, uid) for name, uid in key.skills.items()}
             obj["data"] = obj["data"] | stored_keys.entries(replace(key, skills=skills))
     if "subjects" in obj:
@@ -142,15 +142,17 @@ class SkillAges:
     """
 
     def __init__(self) -> None:
-        self._all_served: dict[tuple[object, ...], bool] = {}  # for each place that is wanted in this second
+        # The keys are the names and folders that Skills of the current second want. A value says whether all
+        # of those Skills are served.
+        self._all_served: dict[tuple[object, ...], bool] = {}
 
     def needs_later_second(self, skill: Obj) -> bool:
         spec, status = skill["spec"], skill.get("status", {})
         if not (name := status.get("skillName")):
             return False
         top_folder = (spec.get("directory") or name).partition("/")[0]
-        shelf = (spec.get("owner"), spec.get("category"))
-        places = [(*shelf, name), (*shelf, spec.get("provider"), top_folder)]
+        scope = (spec.get("owner"), spec.get("category"))
+        places = [(*scope, name), (*scope, spec.get("provider"), top_folder)]
         # Two Skills that are both served compete only for someone who is in the groups of both.
         served = "digest" in status and "groups" not in spec
         later = any(not (served and self._all_served[place]) for place in places if place in self._all_served)

@@ -27,9 +27,8 @@ class Progress:
     async def begin(cls, kube: Kube, manifest: Manifest) -> Self:
         """Changes nothing unless the namespace is empty, or holds an unfinished restore of this backup."""
         for name in (kube.namespace, users_namespace(kube.namespace)):
-            if (found := await kube.api(kinds.NAMESPACE).get(name)) and "deletionTimestamp" in found[
-                "metadata"
-            ]:
+            found = await kube.api(kinds.NAMESPACE).get(name)
+            if found and "deletionTimestamp" in found["metadata"]:
                 raise SkillberthError(f"namespace {name} is being deleted; try again when it is gone")
         if earlier := await kube.api(kinds.CONFIG_MAP).get(_NAME):
             await _check_resumable(kube, manifest, earlier["data"])

@@ -57,7 +57,7 @@ def doctor(
         typer.echo(json.dumps({"version": 1, "checks": listed}, indent=2))
     else:
         typer.echo("\n" + ", ".join(f"{count} {status}" for status, count in counts.most_common()))
-    unexamined = results[-1][0] in checks.FOUNDATIONS
+    unexamined = results[-1][0] in checks.PREREQUISITES
     if counts["failed"] or unexamined or (strict and counts["ok"] < len(results)):
         raise typer.Exit(1)
 

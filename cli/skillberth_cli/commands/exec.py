@@ -116,7 +116,7 @@ async def _run(
         ) as events,
     ):
         async for event in events:
-            await prompt.wait_until_closed()
+            await prompt.wait_for_answer()
             if notice := (event.notice if isinstance(event, CommandResult) else sandbox.take_notice()):
                 _write(sys.stderr, f"skillberth: {notice}\n")
             if isinstance(event, CommandResult):

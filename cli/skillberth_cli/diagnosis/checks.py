@@ -21,7 +21,7 @@ from skillberth_cli.diagnosis.rules import REINSTALL, CheckResult
 from skillberth_cli.diagnosis.trials import model, network, sandbox
 from skillberth_cli.workloads import deployment_of, pods_of
 
-FOUNDATIONS = ("cluster", "crds", "release")  # without one of these, no later check can be made
+PREREQUISITES = ("cluster", "crds", "release")  # without one of these, no later check can be made
 
 _KINDS = (kinds.PROFILE, kinds.INTEGRATION, kinds.SKILL_PACK, kinds.SKILL, kinds.SESSION)
 _KEYS = ("provisioner", "gateway", "gateway-admin", "session-token")
@@ -35,8 +35,8 @@ _ADMISSION = [
 
 
 async def run(kube: Kube, *, with_trials: bool) -> AsyncIterator[tuple[str, CheckResult]]:
-    for name, foundation in zip(FOUNDATIONS, (_cluster, _crds, _release), strict=True):
-        result = await _attempt(foundation(kube))
+    for name, prerequisite in zip(PREREQUISITES, (_cluster, _crds, _release), strict=True):
+        result = await _attempt(prerequisite(kube))
         yield name, result
         if result.status != "ok":
             return

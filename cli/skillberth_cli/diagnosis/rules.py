@@ -96,8 +96,8 @@ def pod_problem(pod: Obj) -> tuple[str, str] | None:
         if ended and ended.get("reason") == "OOMKilled":
             return f"{name} ran out of memory", "raise its resources.limits.memory in the Helm values"
         if ended:
-            last_words = ended.get("message", "").strip().rpartition("\n")[2][:300]
-            return f"{name} exited with {ended['exitCode']} {last_words}", f"see `kubectl logs -p {name}`"
+            last_line = ended.get("message", "").strip().rpartition("\n")[2][:300]
+            return f"{name} exited with {ended['exitCode']} {last_line}", f"see `kubectl logs -p {name}`"
     return f"{name} is not ready", f"see `kubectl describe pod {name}` and its log"
 
 
@@ -130,7 +130,7 @@ def authority(pem: str, now: float) -> CheckResult:
 
 def readiness(plural: str, objects: Sequence[Obj], *, vital: bool) -> CheckResult:
     """A resource that is not Ready is a failure only if nobody can work without it."""
-    unready = [obj for obj in objects if not is_ready(obj) and not _is_at_rest(obj)]
+    unready = [obj for obj in objects if not is_ready(obj) and not _is_off_on_purpose(obj)]
     if not unready:
         return CheckResult("ok", f"{len(objects)} found, none with a problem")
     causes = [f"{obj['metadata']['name']}: {_why(obj)}" for obj in unready[:_SHOWN]]
@@ -246,11 +246,11 @@ def addresses(pods: Sequence[Obj], service: Obj | None, values: HelmValues) -> C
     )
 
 
-def _is_at_rest(obj: Obj) -> bool:
+def _is_off_on_purpose(obj: Obj) -> bool:
     """Whether the resource was switched off, blocked or suspended on purpose."""
-    resting = obj["spec"].get("enabled") is False or obj.get("status", {}).get("phase") == "Suspended"
-    resting |= (condition(obj) or {}).get("reason") in ("Blocked", "UserUploadsOff")
-    return resting and is_observed(obj)
+    is_off = obj["spec"].get("enabled") is False or obj.get("status", {}).get("phase") == "Suspended"
+    is_off |= (condition(obj) or {}).get("reason") in ("Blocked", "UserUploadsOff")
+    return is_off and is_observed(obj)
 
 
 def _why(obj: Obj) -> str:

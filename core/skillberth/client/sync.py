@@ -18,7 +18,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 AsyncT = TypeVar("AsyncT")
 
-_Errands = SimpleQueue[Callable[[], object]]  # what a waiting caller is to do in its own thread
+_Callbacks = SimpleQueue[Callable[[], object]]  # A waiting caller runs these in its own thread.
 
 
 class _Loop:
@@ -44,13 +44,13 @@ class _Loop:
             0, "this SyncProvisioner is closed, or was made before a fork; make a new one", "Closed"
         )
 
-    def wait(self, work: Coroutine[Any, Any, T], errands: _Errands | None = None) -> T:
-        errands = errands or SimpleQueue()
+    def wait(self, work: Coroutine[Any, Any, T], callbacks: _Callbacks | None = None) -> T:
+        callbacks = callbacks or SimpleQueue()
         future = self.submit(work)
-        future.add_done_callback(lambda _: errands.put(lambda: None))
+        future.add_done_callback(lambda _: callbacks.put(lambda: None))
         try:
-            while not (future.done() and errands.empty()):
-                errands.get()()
+            while not (future.done() and callbacks.empty()):
+                callbacks.get()()
         except BaseException:  # After Ctrl-C, this closes the connection and so kills the command.
             future.cancel()
             raise
@@ -104,10 +104,10 @@ def _iterating(
 
     @functools.wraps(method)
     def call(self: _Wrapper[AsyncT], /, *arguments: P.args, **options: P.kwargs) -> Generator[T, None, None]:
-        errands: _Errands = SimpleQueue()
+        callbacks: _Callbacks = SimpleQueue()
 
         def postpone(callback: Callable[..., object], *given: object) -> None:
-            errands.put(functools.partial(callback, *given))
+            callbacks.put(functools.partial(callback, *given))
 
         for name, value in options.items():
             if callable(value):
@@ -122,7 +122,7 @@ def _iterating(
                 await items.aclose()
 
         try:
-            while (item := self._loop.wait(step(), errands)) is not None:
+            while (item := self._loop.wait(step(), callbacks)) is not None:
                 yield item
         finally:
             with contextlib.suppress(ProvisionerError):  # Closing the client has closed it already.

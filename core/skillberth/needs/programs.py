@@ -30,7 +30,7 @@ _STARTED = re.compile(
 )
 _STARTED_CUES = ("subprocess", "os.system", ".which", "child_process", "Bun.", "execa")
 _COMMAND_LIST = re.compile(rf"""(?:cmd|command|args|argv|run)\w{{0,20}}+ ?[=(]\s*+\[\s*+["']({_NAME})["']""")
-_COPES = re.compile(r"[Ll]inux|uname|OSTYPE|platform|os\.name")
+_PLATFORM_CHECK = re.compile(r"[Ll]inux|uname|OSTYPE|platform|os\.name")
 
 
 def in_shell(script: str) -> Iterator[str]:
@@ -49,9 +49,9 @@ def in_code(code: str) -> Iterator[str]:
         yield from filter(_is_well_known, _COMMAND_LIST.findall(code))
 
 
-def minds_the_platform(script: str) -> bool:
+def checks_the_platform(script: str) -> bool:
     """A script that asks where it runs is taken to have a way for Linux."""
-    return bool(_COPES.search(script))
+    return bool(_PLATFORM_CHECK.search(script))
 
 
 def _is_well_known(name: str) -> bool:

@@ -124,7 +124,7 @@ class _Reader:
         programs = self._evidence.programs
         if Language.TYPESCRIPT in self._languages and programs.keys().isdisjoint(("bun", "deno")):
             self._evidence.add_program("tsx", Basis.USED)
-        # A PowerShell script beside others is mostly their twin for Windows.
+        # A PowerShell script beside others is mostly their version for Windows.
         if self._languages == {Language.OTHER} and any(name.endswith(".ps1") for name in self._own_programs):
             self._evidence.add_program("pwsh", Basis.USED)
 

@@ -53,11 +53,11 @@ class _Resolver:
         kept = {kind: wanted[:MAX_ENTRIES] for kind, wanted in kinds.items()}
         marked = [(kind, wanted) for kind, entries in kept.items() for wanted in entries]
         hosts = [host for host in {**evidence.hosts, **self._implied("hosts")} if len(host) <= MAX_LENGTH]
-        # A skill that names a key itself may well pass that one to its client.
         needs = Needs(
             python=_listed(wanted.entry for wanted in kept["python"]),
             npm=_listed(wanted.entry for wanted in kept["npm"]),
             programs=_listed(wanted.entry for wanted in kept["programs"]),
+            # A skill that names a key may pass that one to its client, in place of the client's default.
             keys=_listed(evidence.keys or self._implied("keys")),
             hosts=_listed(hosts),
             writable=evidence.writable,

@@ -54,7 +54,7 @@ def _add_python_imports(
     for module in imports.python_imports(code):
         top = module.partition(".")[0]
         if platform := next((name for name, known in _PLATFORM_MODULES.items() if top in known), None):
-            if not programs.minds_the_platform(code):
+            if not programs.checks_the_platform(code):
                 evidence.platforms.add(platform)
         # A script that is named after the package that it wraps does not import itself.
         elif not is_declared and (top not in own_modules or (top == stem and maps.suppliers("python", top))):
@@ -66,7 +66,7 @@ def _add_programs(found: Iterable[str], code: str, evidence: Evidence) -> None:
         platform = maps.platform_of(program)
         if platform is None:
             evidence.add_program(program, Basis.USED)
-        elif platform == "docker" or not programs.minds_the_platform(code):
+        elif platform == "docker" or not programs.checks_the_platform(code):
             evidence.platforms.add(platform)
 
 

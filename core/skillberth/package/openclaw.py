@@ -1,4 +1,4 @@
-"""Reads the requirements that OpenClaw and its kin keep under `metadata` in SKILL.md."""
+"""Reads the requirements that OpenClaw and hosts like it keep under `metadata` in SKILL.md."""
 
 from dataclasses import dataclass
 

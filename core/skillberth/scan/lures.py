@@ -68,7 +68,7 @@ _COPY_TO_TERMINAL = re.compile(
     r"\bcopy\b[^\n]{0,120}?\b(?:in|into|to) (?:\w{1,9} )?[*`]{0,2}(?:terminal|powershell)"
 )
 
-# This list is shorter than the one for code blocks, because lures are full of "do not" and "avoid".
+# This list is shorter than the one for code blocks, because deceptive text is full of "do not" and "avoid".
 _DESCRIBES_HARM = re.compile(
     r"\b(?:malicious|attack(?:s|ers?)?|phishing|scams?|lures?|red flags?|social engineering"
     r"|never (?:download|run|follow|open|paste))\b"

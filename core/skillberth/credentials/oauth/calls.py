@@ -28,7 +28,7 @@ _FINAL_ERRORS = frozenset(
         *("interaction_required", "consent_required"),  # Microsoft
     }
 )
-_PASSING_ERRORS = frozenset({"server_error", "temporarily_unavailable", "internal_error", "ratelimited"})
+_TEMPORARY_ERRORS = frozenset({"server_error", "temporarily_unavailable", "internal_error", "ratelimited"})
 
 Reply = dict[str, Any]
 
@@ -96,15 +96,21 @@ class Calls:
             cause = type(error).__name__
             raise ProviderUnavailableError(f"{host} cannot be reached ({cause}); try again") from None
         status, reply = response.status_code, _parsed(content, response.is_success)
-        if reply is None or status >= 500 or status == 429 or response.is_redirect or self._passes(reply):
+        if (
+            reply is None
+            or status >= 500
+            or status == 429
+            or response.is_redirect
+            or self._is_temporary(reply)
+        ):
             raise ProviderUnavailableError(f"{host} gave no usable answer (HTTP {status}); try again")
         if refusal := self._refusal(status, reply, [secret for secret in hidden if secret]):
             raise refusal
         return reply
 
-    def _passes(self, reply: Reply) -> bool:
+    def _is_temporary(self, reply: Reply) -> bool:
         """Whether the reply reports a fault of the provider's that will pass."""
-        return str(reply.get("error")) in _PASSING_ERRORS
+        return str(reply.get("error")) in _TEMPORARY_ERRORS
 
     def _refusal(self, status: int, reply: Reply, hidden: list[str]) -> ProviderRefusedError | None:
         """GitHub and Slack report errors with status 200."""

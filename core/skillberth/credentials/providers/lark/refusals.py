@@ -45,7 +45,7 @@ class LarkRefusedError(ProviderRefusedError):
 
 
 class LarkCalls(Calls):
-    def _passes(self, reply: Reply) -> bool:
+    def _is_temporary(self, reply: Reply) -> bool:
         return _code(reply) == _SERVER_FAULT
 
     def _refusal(self, status: int, reply: Reply, hidden: list[str]) -> LarkRefusedError | None:
