@@ -8,8 +8,11 @@ TEST_PACKAGES := git:git rclone:rclone docker-registry:docker-registry openssh-s
 WITHOUT_CLUSTER := --ignore tests/e2e --ignore tests/upgrade --ignore tests/office
 # Importing what these files use would take a good part of `make quick`'s time.
 WITHOUT_SLOW_FILES = $(addprefix --ignore=,$(shell grep -rl '^pytestmark = pytest.mark.slow' tests --include='*.py'))
+COVERAGE = --cov
+# The servers' tests spend part of their time waiting, so one more worker than cores keeps the cores busy.
+WORKERS = $(shell echo $$(($$(nproc) + 1)))
 
-.PHONY: help demo test quick unit e2e upgrade-test office-test open-model lint generate bench up down images tools lock
+.PHONY: help demo test quick unit e2e upgrade-test office-test open-model lint generate bench up down images tools lint-tools lock
 .NOTPARALLEL:
 
 help:
@@ -18,16 +21,20 @@ help:
 demo: up ## start a cluster, install the release, and show the main job
 	@$(CLUSTER) run $(BIN)/python -m hack.demo
 
-test: lint unit e2e ## everything, installing what it needs
+# The tools mostly wait for the network, so they are installed while lint runs.
+test: COVERAGE =
+test: .venv/installed lint-tools ## everything, installing what it needs; COVERAGE=--cov adds that report
+	$(MAKE) tools & $(MAKE) lint; linted=$$?; wait $$! && exit $$linted
+	$(MAKE) unit e2e COVERAGE=$(COVERAGE)
 
 quick: .venv/installed ## the tests that need no cluster and no server
 	$(BIN)/pytest -q -n auto -m "not slow" $(WITHOUT_CLUSTER) $(WITHOUT_SLOW_FILES)
 
 unit: .venv/installed tools ## all the tests that need no cluster, with a report of coverage
-	$(CLUSTER) tool $(BIN)/pytest -q -n auto --cov $(WITHOUT_CLUSTER)
+	$(CLUSTER) tool $(BIN)/pytest -q -n $(WORKERS) $(COVERAGE) $(WITHOUT_CLUSTER)
 
 e2e: .venv/installed tools ## the end-to-end tests; ARGS goes to pytest
-	hack/with-cluster -- $(BIN)/pytest $(or $(ARGS),tests/e2e --durations 10)
+	hack/with-cluster -- $(if $(ARGS),$(BIN)/pytest $(ARGS),hack/e2e-tests)
 
 upgrade-test: .venv/installed tools ## install the last release, upgrade it to the working tree, and check what it held
 	hack/upgrade-test $(ARGS)
@@ -42,13 +49,12 @@ bench: .venv/installed ## measure each figure of docs/explanation/performance.md
 open-model: .venv/installed ## count how often SmolLM2 under Ollama uses a skill; downloads 3.4 GB
 	programs=$$(hack/open-model) && $(BIN)/python -m benchmarks.open_model "$$programs" $(ARGS)
 
-lint: .venv/installed ## style, types, imports, the chart, shell scripts and the bundled skills
+lint: .venv/installed lint-tools ## style, types, imports, the chart, shell scripts and the bundled skills
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(CLUSTER) tool helm lint --strict charts/skillberth
-	@hack/apt-install shellcheck:shellcheck
 	shellcheck .ci/run $$(grep -rlIE '^#(!.*sh$$| shellcheck shell)' hack docker gateway/console-libraries)
 	for skill in skills/public/*/; do $(BIN)/skillberth review "$$skill" --fail-on error --fail-on-incomplete --format text || exit; done
 
@@ -67,6 +73,10 @@ down: ## remove the development cluster
 images:
 	@$(CLUSTER) up
 	@hack/images
+
+lint-tools:
+	@hack/apt-install shellcheck:shellcheck
+	@$(CLUSTER) tool helm version >/dev/null
 
 tools: .venv/installed
 	@hack/apt-install $(TEST_PACKAGES)

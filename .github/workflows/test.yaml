@@ -29,7 +29,7 @@ jobs:
         with:
           install_only: true
       # The tests start sshd and PostgreSQL under their own accounts, which takes root.
-      - run: sudo env "PATH=$PATH" make test
+      - run: sudo env "PATH=$PATH" make test COVERAGE=--cov
 
   upgrade:
     runs-on: ubuntu-24.04

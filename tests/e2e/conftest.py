@@ -13,6 +13,12 @@ from tests.support.model_server import ModelServer
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.get_closest_marker("last") is not None)
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("own" if has_own_release(item) else "shared"))
+
+
+def has_own_release(item):
+    return item.get_closest_marker("own_release") is not None
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +33,15 @@ def installed(host_ip):
         yield release
 
 
+@pytest.fixture(scope="session")
+def addresses(host_ip):
+    """They come early and stay, because Chromium aborts its requests when an address changes."""
+    with network.addresses():
+        yield
+
+
 @pytest.fixture
-def release(installed):
+def release(installed, addresses):
     """What the test applies or creates through it is deleted afterwards."""
     yield installed
     installed.clean_up()
@@ -49,15 +62,16 @@ def authority(installed):
 
 
 @pytest.fixture(scope="module")
-def listeners(host_ip):
+def listeners(host_ip, addresses):
     """A listening address and port of this machine, by the kind of address."""
     with network.listeners(host_ip) as found:
         yield found
 
 
 @pytest.fixture
-def model(host_ip):
-    with ModelServer(host_ip, install.MODEL_PORT) as server:
+def model(host_ip, request):
+    port = install.OWN_MODEL_PORT if has_own_release(request.node) else install.MODEL_PORT
+    with ModelServer(host_ip, port) as server:
         yield server
 
 

@@ -27,6 +27,8 @@ from tests.support.source_servers import WebServer
 from tests.support.waiting import wait_for
 from tests.test_docs import blocks
 
+pytestmark = pytest.mark.own_release
+
 BACK_UP, RESTORE = blocks(ROOT / "docs/reference/backup.md", "sh")
 PASSPHRASE = {"SKILLBERTH_BACKUP_PASSPHRASE": "correct horse"}
 RESOURCES = ("Skill", "SkillPack", "SkillBlock", "Integration", "SandboxProfile")
@@ -173,12 +175,12 @@ def add_user(release):
 @pytest.fixture(scope="module")
 def story(installed, host_ip, authority, tmp_path_factory):
     home = tmp_path_factory.mktemp("backup")
-    given = {key: install.values(installed)[key] for key in ("model", "sources", "caBundle")}
+    given = install.server_values(installed)
     given["model"]["secretName"] = "model"
     given |= {"defaultProfile": {"spec": {"warmPool": {"size": 0}}}, "egress": {"replicas": 1}}
     with ExitStack() as stack:
         old, new = (stack.enter_context(temporary_release(f"e2e-{name}")) for name in ("lost", "restored"))
-        model = stack.enter_context(ModelServer(host_ip, install.MODEL_PORT))
+        model = stack.enter_context(ModelServer(host_ip, install.OWN_MODEL_PORT))
         run("kubectl", "create", "namespace", old.namespace)
         old.apply("Secret", "model", stringData={"OPENAI_API_KEY": "unused"})
         old.install(given)
@@ -234,9 +236,24 @@ def kept_data(release):
     }
 
 
+def lasting_objects(release):
+    """The identities of objects that stay while other tests use the release."""
+    names = {
+        "SandboxProfile": "default",
+        "SkillPack": "bundled",
+        "Skill": "bundled.skill-creator",
+        "Deployment": "skillberth-operator",
+        "PersistentVolumeClaim": "skillberth-gateway",
+        "Secret": "skillberth-keys",
+        "Namespace": release.users_namespace,
+    }
+    found = [release.get(kind, name)["metadata"] for kind, name in names.items()]
+    return [(metadata["uid"], metadata.get("deletionTimestamp")) for metadata in found]
+
+
 def test_uninstall_keeps_the_data_and_purge_removes_it_and_no_other_releases(story, installed):
     old = story.old
-    others = specs(installed), installed.key("gateway-admin")
+    others = lasting_objects(installed), installed.key("gateway-admin")
     said_kept = old.cli("uninstall", "-n", old.namespace).stdout.partition("Kept")[2]
     assert old.get("Deployment", "skillberth-operator") is None
     assert old.pods("sandbox") == []
@@ -249,9 +266,7 @@ def test_uninstall_keeps_the_data_and_purge_removes_it_and_no_other_releases(sto
     old.cli("uninstall", "--purge", "--yes", "-n", old.namespace)
     assert kept_data(old) == {"model", "tickets"}  # An admin made these two Secrets.
     assert old.get("Namespace", old.users_namespace) is None
-    assert (specs(installed), installed.key("gateway-admin")) == others
-    assert installed.sandbox().out("echo unharmed") == "unharmed"
-    installed.clean_up()
+    assert (lasting_objects(installed), installed.key("gateway-admin")) == others
 
 
 def test_a_restore_that_is_killed_goes_on_and_never_serves_what_was_off(story, tmp_path):

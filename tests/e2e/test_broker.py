@@ -221,6 +221,7 @@ def test_a_restarted_broker_works_again(world, release):
     wait_for(lambda: login(world.box) == "alice")
 
 
+@pytest.mark.alone
 def test_a_users_sandboxes_follow_connect_rotation_and_disconnect(world, release):
     with ThreadPoolExecutor(2) as pool:
         boxes = list(pool.map(lambda _: release.sandbox("bob@example.com", profile=world.profile), range(2)))

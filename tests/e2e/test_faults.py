@@ -17,6 +17,8 @@ from tests.e2e.harness.cluster import run
 from tests.e2e.harness.release import ROOT, Box, temporary_release, unique
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.own_release
+
 FILE = "/mnt/user-data/workspace/notes.txt"
 VALUES = {
     "operator": {"replicas": 2},
@@ -28,7 +30,8 @@ VALUES = {
 
 @pytest.fixture(scope="module")
 def faulty(host_ip):
-    with temporary_release("e2e-faults", VALUES) as release:
+    # The tests that run alone install it again, perhaps before the first namespace has gone.
+    with temporary_release(unique("e2e-faults"), VALUES) as release:
         demo_github.install(release.namespace)
         yield release
 
@@ -158,6 +161,7 @@ def test_operator_killed_at_a_step_of_a_claim(release, step):
     )  # ends their restart backoff
 
 
+@pytest.mark.alone
 def test_leader_changing_under_thirty_racing_claims(release):
     profile = release.profile(warm=8)
     first = leader(release)
@@ -327,6 +331,7 @@ def test_a_broken_certificate_is_renewed(release):
     wait_for(lambda: release.get("Secret", pod)["data"]["tls.crt"] != "YnJva2Vu")
 
 
+@pytest.mark.alone  # It changes a CRD, which all releases share.
 def test_helm_upgrade_under_live_sessions(release):
     release.skill("stays")
     box = release.sandbox()
@@ -402,6 +407,7 @@ def reachable(call):
         return None
 
 
+@pytest.mark.alone
 @pytest.mark.last
 @pytest.mark.timeout(600)
 def test_api_server_away_for_thirty_seconds(installed):

@@ -83,6 +83,7 @@ def test_own_agent(reader):
     assert re.search(r"(?s)public/skill-creator.*Cork\nBrest.*/s/\S+/mcp", printed), printed
 
 
+@pytest.mark.own_release
 def test_production(installed, model, host_ip, authority, tmp_path):
     """No ingress controller runs here, so the user calls each replica of the gateway directly."""
     certificate = authority.issue_cert("chat.example.com")
@@ -93,11 +94,11 @@ def test_production(installed, model, host_ip, authority, tmp_path):
         temporary_release("e2e-production") as release,
         PostgresServer(host_ip) as postgres,
         S3Server(tmp_path / "s3", host_ip) as bucket,
-        OidcProvider((), host_ip, install.OIDC_PORT) as issuer,
+        OidcProvider((), host_ip) as issuer,
     ):
         values = yaml.safe_load(blocks(GUIDES["production"], "yaml")[0])
         del values["imageRegistry"]
-        values["model"] |= install.values(installed)["model"]
+        values["model"] |= install.server_values(installed)["model"]
         values["gateway"]["oidc"] |= {"issuer": issuer.url, "clientId": "console"}
         values["gateway"]["files"]["url"] = f"s3://{BUCKET}"
         (tmp_path / "production.yaml").write_text(json.dumps(values))

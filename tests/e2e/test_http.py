@@ -286,6 +286,7 @@ def test_under_gvisor_an_http_call_works_and_the_key_stays_out(world, release):
     assert search(box, [world.token])[0] == []
 
 
+@pytest.mark.own_release
 def test_calls_and_tunnels_pass_a_companys_proxy_and_trust_its_ca(host_ip, authority, tmp_path):
     # This name stands for a site on the internet. As in many companies, only the proxy can resolve it.
     site_name = socket.gethostname().lower()

@@ -16,6 +16,8 @@ from tests.support.browser import button, chromium, confirm, region, screenshot,
 from tests.support.lark_server import LarkServer
 from tests.support.waiting import wait_for
 
+pytestmark = pytest.mark.own_release
+
 ROUTES = "/api/integrations/lark"
 CALL = "lark-cli im +chat-search"
 

@@ -15,6 +15,8 @@ from tests.support.source_servers import WebServer
 from tests.support.waiting import wait_for
 from tests.test_docs import GUIDES, PAGES, blocks
 
+pytestmark = pytest.mark.own_release
+
 TIDE_KEY = "0123456789abcdef"
 UNCLAIMED = [
     block
@@ -54,7 +56,7 @@ def test_every_example_is_run_or_excused():
 
 @pytest.fixture(scope="module")
 def manual(installed):
-    values = {key: install.values(installed)[key] for key in ("model", "sources", "caBundle")}
+    values = install.server_values(installed)
     profile = {"spec": {"warmPool": {"size": 0}}}
     values |= {"agents": {"analyst": {}}, "defaultProfile": profile}
     with temporary_release("e2e-manual", values) as release:

@@ -64,6 +64,7 @@ def with_real_registries(host_ip):
         yield release
 
 
+@pytest.mark.own_release
 def test_a_default_sandbox_installs_from_the_real_registries(with_real_registries):
     scripts = {
         "table.py": "from tabulate import tabulate\nprint(tabulate([[1, 2]], tablefmt='tsv'))\n",
@@ -77,6 +78,7 @@ def test_a_default_sandbox_installs_from_the_real_registries(with_real_registrie
     box.out("python -c 'import six, iniconfig' && node -e 'require(\"is-number\")'")
 
 
+@pytest.mark.own_release
 def test_the_demos_skill_gets_the_package_that_it_does_not_declare(with_real_registries):
     with_real_registries.apply_yaml((EXAMPLES / "tide-chart.yaml").read_text())
     with_real_registries.wait_ready("Skill", "tide-chart")

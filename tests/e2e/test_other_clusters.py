@@ -55,6 +55,7 @@ def closed(installed):
         yield release
 
 
+@pytest.mark.own_release
 def test_a_release_works_in_namespaces_that_someone_else_made_and_closed(closed):
     closed.install(
         {

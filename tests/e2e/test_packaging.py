@@ -32,6 +32,7 @@ def test_every_verb_loads(distribution):
         assert "Usage" in run(distribution / "bin/skillberth", verb, "--help").stdout
 
 
+@pytest.mark.own_release
 def test_install_brings_up_a_working_release(distribution, host_ip, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with temporary_release(f"e2e-{distribution.name}") as release:

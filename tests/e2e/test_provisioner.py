@@ -183,6 +183,7 @@ def test_a_create_that_cannot_succeed_says_why(release):
     assert (too_short.status_code, "at least 1s" in too_short.text) == (422, True)
 
 
+@pytest.mark.alone
 def test_an_idle_sandbox_wakes_with_its_files_and_a_second_is_past_the_limit(release):
     profile = release.profile(idleTimeout="3s", workspace={"persistent": True}, maxSessionsPerUser=1)
     sleeper = release.sandbox(profile=profile)

@@ -115,6 +115,7 @@ def test_a_pool_rolls_with_its_profile_and_running_sessions_stay(release):
     assert (old.pod, old.out('echo "$EDITION"')) == (old_pod, "first $(HOME)")
 
 
+@pytest.mark.alone
 def test_an_idle_persistent_session_is_suspended_and_wakes_with_its_files(release):
     profile = release.profile(warm=1, idleTimeout="3s", workspace={"persistent": True})
     box = release.sandbox(profile=profile)
@@ -133,6 +134,7 @@ def test_an_idle_persistent_session_is_suspended_and_wakes_with_its_files(releas
     release.wait_gone("PersistentVolumeClaim", claim)
 
 
+@pytest.mark.alone
 def test_a_running_command_is_activity_and_an_idle_session_then_ends_leaving_nothing(release):
     box = release.sandbox(profile=release.profile(idleTimeout="2s"))
     pod = box.pod

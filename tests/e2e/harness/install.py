@@ -8,7 +8,7 @@ import trustme
 from tests.e2e.harness.release import Release
 
 NAMESPACE = "e2e"
-MODEL_PORT, LARK_PORT, OIDC_PORT, MIRROR_PORT, MCP_PORT = range(18080, 18085)
+MODEL_PORT, LARK_PORT, OIDC_PORT, MIRROR_PORT, MCP_PORT, OWN_MODEL_PORT = range(18080, 18086)
 
 
 def host_ip():
@@ -26,10 +26,20 @@ def authority(release):
     return trustme.CA.from_pem(*(base64.b64decode(stored["data"][part]) for part in ("certificate", "key")))
 
 
+def server_values(release, model_port=OWN_MODEL_PORT):
+    """The values with which a release reaches the tests' model and sources."""
+    host = host_ip()
+    return {
+        "model": {"name": "scripted", "baseUrl": f"http://{host}:{model_port}/v1"},
+        "sources": {"allowedHosts": [host]},
+        "caBundle": authority(release).cert_pem.bytes().decode(),
+    }
+
+
 def values(release):
     host = host_ip()
     return {
-        "model": {"name": "scripted", "baseUrl": f"http://{host}:{MODEL_PORT}/v1"},
+        **server_values(release, MODEL_PORT),
         "agents": {
             "narrow": {"skills": ["agent-tide"], "prompt": "You answer about tides."},
             "github": {"profile": "github"},
@@ -39,8 +49,6 @@ def values(release):
             "docs": {"url": f"http://{host}:{MCP_PORT}/mcp", "secretHeaders": {"X-Token": "MCP_TOKEN"}}
         },
         "skills": {"manageTool": True},
-        "sources": {"allowedHosts": [host]},
-        "caBundle": authority(release).cert_pem.bytes().decode(),
         "packageMirrors": {
             "pypi": f"https://{host}:{MIRROR_PORT}/simple",
             "npm": f"https://{host}:{MIRROR_PORT}/npm",

@@ -39,12 +39,18 @@ def reached(box, targets):
 
 
 @contextmanager
-def listeners(host_ip):
+def addresses():
     ip_address = ["ip", "address"] if os.geteuid() == 0 else ["sudo", "ip", "address"]
     with ExitStack() as stack:
         for address in ADDRESSES.values():
             run(*ip_address, "replace", f"{address}/32", "dev", "lo")
             stack.callback(run, *ip_address, "delete", f"{address}/32", "dev", "lo")
+        yield
+
+
+@contextmanager
+def listeners(host_ip):
+    with ExitStack() as stack:
         yield {
             name: stack.enter_context(socket.create_server((address, 0))).getsockname()
             for name, address in {**ADDRESSES, "host": host_ip, "host-other-port": host_ip}.items()
