@@ -8,6 +8,7 @@ import pytest
 from hack.demo import github as demo_github
 from tests.e2e.harness import install, network
 from tests.e2e.harness.release import Release
+from tests.support.gateway_users import Users
 from tests.support.model_server import ModelServer
 
 
@@ -53,6 +54,12 @@ def module_release(installed):
     with closing(Release(installed.namespace)) as release:
         yield release
         release.clean_up()
+
+
+@pytest.fixture
+def users(release):
+    with Users(release) as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

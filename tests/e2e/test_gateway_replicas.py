@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import asynccontextmanager
 
 import httpx
 import pytest
@@ -24,7 +25,7 @@ from skillberth_gateway.storage.writes import RecentWrites
 from skillberth_gateway.workers.pool import SkillWorkers
 from tests.e2e.harness.release import skill_md, unique
 from tests.support.chats import said
-from tests.support.gateway_users import Users, ok
+from tests.support.gateway_users import ok
 from tests.support.postgres_server import PostgresServer
 from tests.support.waiting import wait_for
 
@@ -35,81 +36,72 @@ def postgres():
         yield server
 
 
-async def test_a_write_is_seen_by_a_replica_whose_watch_has_brought_nothing(release, postgres):
-    shared = unique("shared")
+@asynccontextmanager
+async def replica(release, values, recent_writes=None):
+    """Gives one replica's library, and the users' skills in it."""
+    async with (
+        await Kube.connect(release.namespace) as kube,
+        ClusterLibrary(kube, values, recent_writes).watching() as library,
+        SkillWorkers().running() as workers,
+    ):
+        yield library, UserSkills(library, values, workers)
+
+
+def write(skills, user, name, body="One.", *others):
+    files = [File("SKILL.md", skill_md(name, body).encode()), *others]
+    return skills.write(user, name, files, action="a", thread="t")
+
+
+async def test_a_write_is_seen_by_a_replica_whose_watch_has_brought_nothing(release, users, postgres):
+    shared, user = unique("shared"), users.new().id
     release.skill(shared)
-    with Users(release) as users:
-        user = users.new().id
-        async with (
-            await Kube.connect(release.namespace) as kube,
-            open_postgres(postgres.new_database()) as database,
-            ClusterLibrary(kube, HelmValues(), RecentWrites(database)).watching() as writer,
-            SkillWorkers().running() as workers,
-        ):
-            skills, reader = (
-                UserSkills(writer, HelmValues(), workers),
-                ClusterLibrary(kube, HelmValues(), RecentWrites(database)),
-            )
-            await reader.skills.refresh()
+    async with (
+        await Kube.connect(release.namespace) as kube,
+        open_postgres(postgres.new_database()) as database,
+        replica(release, HelmValues(), RecentWrites(database)) as (writer, skills),
+    ):
+        reader = ClusterLibrary(kube, HelmValues(), RecentWrites(database))
+        await reader.skills.refresh()
 
-            await skills.write(
-                user, "tides", [File("SKILL.md", skill_md("tides").encode())], action="a", thread="t"
-            )
-            await switch_for_user(writer, user, "tides", enabled=False)
-            await switch_for_everyone(writer, shared, enabled=False)
-            assert reader.catalog.winner("tides", user) is None
-            await reader.catch_up(user)
-            assert reader.catalog.winner("tides", user) == writer.catalog.winner("tides", user) is not None
-            assert reader.switched_off(user) == {"tides"}
-            assert not reader.catalog.winner(shared, user).enabled
+        await write(skills, user, "tides")
+        await switch_for_user(writer, user, "tides", enabled=False)
+        await switch_for_everyone(writer, shared, enabled=False)
+        assert reader.catalog.winner("tides", user) is None
+        await reader.catch_up(user)
+        assert reader.catalog.winner("tides", user) == writer.catalog.winner("tides", user) is not None
+        assert reader.switched_off(user) == {"tides"}
+        assert not reader.catalog.winner(shared, user).enabled
 
-            await skills.delete(user, "tides")
-            await reader.catch_up(user)
-            assert (reader.catalog.winner("tides", user), reader.switched_off(user)) == (None, frozenset())
+        await skills.delete(user, "tides")
+        await reader.catch_up(user)
+        assert (reader.catalog.winner("tides", user), reader.switched_off(user)) == (None, frozenset())
 
 
-async def test_a_user_at_the_limit_can_change_a_skill_and_not_add_one(release, postgres):
-    async def write(name, body):
-        await skills.write(
-            user, name, [File("SKILL.md", skill_md(name, body).encode())], action="a", thread="t"
-        )
-
-    with Users(release) as users:
-        user = users.new().id
-        async with (
-            await Kube.connect(release.namespace) as kube,
-            open_postgres(postgres.new_database()) as database,
-            ClusterLibrary(kube, HelmValues(), RecentWrites(database)).watching() as library,
-            SkillWorkers().running() as workers,
-        ):
-            skills = UserSkills(library, HelmValues(gateway={"limits": {"skillsPerUser": 1}}), workers)
-            await write("tides", "One.")
-            await write("tides", "Two.")
-            with pytest.raises(TooManyError, match="delete one first"):
-                await write("ferries", "One.")
+async def test_a_user_at_the_limit_can_change_a_skill_and_not_add_one(release, users, postgres):
+    user, values = users.new().id, HelmValues(gateway={"limits": {"skillsPerUser": 1}})
+    async with (
+        open_postgres(postgres.new_database()) as database,
+        replica(release, values, RecentWrites(database)) as (_, skills),
+    ):
+        await write(skills, user, "tides", "One.")
+        await write(skills, user, "tides", "Two.")
+        with pytest.raises(TooManyError, match="delete one first"):
+            await write(skills, user, "ferries")
 
 
-async def test_a_users_skills_stop_at_their_bytes_counting_history_and_parallel_uploads(release):
-    def write(name):
+async def test_a_users_skills_stop_at_their_bytes_counting_history_and_parallel_uploads(release, users):
+    def upload(name):
         photo = File("photo.png", b"\x89PNG\r\n\x1a\n" + os.urandom(200_000))
-        files = [File("SKILL.md", skill_md(name).encode()), photo]
-        return skills.write(user, name, files, action="a", thread="t")
+        return write(skills, user, name, "One.", photo)
 
-    values = HelmValues(gateway={"limits": {"skillBytesPerUser": 700_000}})
-    with Users(release) as users:
-        user = users.new().id
-        async with (
-            await Kube.connect(release.namespace) as kube,
-            ClusterLibrary(kube, values).watching() as library,
-            SkillWorkers().running() as workers,
-        ):
-            skills = UserSkills(library, values, workers)
-            await write("tides")
-            await write("tides")
-            results = await asyncio.gather(*map(write, ("a", "b", "c")), return_exceptions=True)
-            assert sorted(type(result).__name__ for result in results) == ["NoRoomError"] * 2 + ["NoneType"]
-            await skills.roll_back(user, "tides", -1, None)
-            assert len(release.list("ConfigMap", f"{UPLOADER_LABEL}={user_key(user)}")) == 6
+    user, values = users.new().id, HelmValues(gateway={"limits": {"skillBytesPerUser": 700_000}})
+    async with replica(release, values) as (_, skills):
+        await upload("tides")
+        await upload("tides")
+        results = await asyncio.gather(*map(upload, ("a", "b", "c")), return_exceptions=True)
+        assert sorted(type(result).__name__ for result in results) == ["NoRoomError"] * 2 + ["NoneType"]
+        await skills.roll_back(user, "tides", -1, None)
+        assert len(release.list("ConfigMap", f"{UPLOADER_LABEL}={user_key(user)}")) == 6
 
 
 def test_a_gateway_without_a_model_starts_on_postgres_explains_itself_and_stops_cleanly(

@@ -15,16 +15,10 @@ from skillberth.credentials.naming import credential_secret_name
 from tests.e2e.harness import install
 from tests.e2e.harness.release import skill_md, unique
 from tests.support.chats import said
-from tests.support.gateway_users import Users, ok
+from tests.support.gateway_users import ok
 from tests.support.model_server import call, hang, say
 from tests.support.oidc_provider import OidcProvider
 from tests.support.waiting import wait_for
-
-
-@pytest.fixture
-def users(release):
-    with Users(release) as made:
-        yield made
 
 
 @pytest.fixture

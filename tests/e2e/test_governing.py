@@ -11,7 +11,7 @@ from tests.e2e.harness import install
 from tests.e2e.harness.cluster import RefusedError
 from tests.e2e.harness.release import skill_md, unique
 from tests.support.api_server import ApiServer
-from tests.support.gateway_users import Users, ok
+from tests.support.gateway_users import ok
 from tests.support.model_server import call, say
 from tests.support.oidc_provider import OidcProvider
 from tests.support.source_servers import WebServer
@@ -30,12 +30,6 @@ kind: SkillBlock
 metadata: {{name: {name}}}
 spec: {{{field}: "{value}", reason: It leaks.}}
 """
-
-
-@pytest.fixture
-def users(release):
-    with Users(release) as made:
-        yield made
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from tests.support.source_servers import WebServer, sha256
 from tests.support.waiting import wait_for
 
 BINARY = b"\x7fELF\x02\x01\x01" + bytes(200)
+WAIVER = {"rule": "package-executable-binary", "file": "tool", "sha256": sha256(BINARY), "reason": "Ours."}
 
 
 class Pack:
@@ -121,13 +122,7 @@ def test_a_source_that_is_down_or_empty_prunes_nothing(pack):
 
 def test_a_waiver_outlasts_a_blocked_revision_and_can_be_taken_back_while_the_source_is_down(pack):
     pack.repository.commit({"skills/a/tool": BINARY})
-    waiver = {
-        "rule": "package-executable-binary",
-        "file": "tool",
-        "sha256": sha256(BINARY),
-        "reason": "Ours.",
-    }
-    pack.apply(waivers=[waiver], overrides={f"{pack.name}-b": {"allowedTools": ["Read"]}})
+    pack.apply(waivers=[WAIVER], overrides={f"{pack.name}-b": {"allowedTools": ["Read"]}})
     assert pack.skills["b"]["status"]["allowedTools"] == ["Read"]
     before = pack.served
     pack.repository.commit({"skills/a/tool": BINARY + b"changed"})

@@ -8,8 +8,8 @@ import pytest
 from skillberth.resources.base import condition
 from skillberth_operator.status import rfc3339
 from tests.e2e.harness.release import skill_md, unique
-from tests.e2e.test_packs import BINARY, Pack
-from tests.support.source_servers import WebServer, sha256
+from tests.e2e.test_packs import BINARY, WAIVER, Pack
+from tests.support.source_servers import WebServer
 from tests.support.waiting import wait_for
 
 
@@ -80,18 +80,12 @@ def test_a_skill_outside_a_pack_stays_rolled_back_when_its_manifest_is_applied_a
 def test_a_waiver_that_expires_takes_its_skill_out_of_running_sandboxes(release, pack):
     name = f"{pack.name}-a"
     pack.repository.commit({"skills/a/tool": BINARY})
-    waiver = {
-        "rule": "package-executable-binary",
-        "file": "tool",
-        "sha256": sha256(BINARY),
-        "reason": "Ours.",
-    }
-    pack.apply(waivers=[waiver | {"expiresAt": rfc3339(time.time() + 3600)}])
+    pack.apply(waivers=[WAIVER | {"expiresAt": rfc3339(time.time() + 3600)}])
     box, path = release.sandbox(skills=[name]), pack.skills["a"]["status"]["path"]
     assert box.has(path)
 
     end = rfc3339(time.time() + 3)
-    release.patch("SkillPack", pack.name, {"spec": {"waivers": [waiver | {"expiresAt": end}]}})
+    release.patch("SkillPack", pack.name, {"spec": {"waivers": [WAIVER | {"expiresAt": end}]}})
     wait_for(lambda: not box.has(path))
     assert rfc3339() >= end
 

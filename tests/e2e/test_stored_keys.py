@@ -15,7 +15,7 @@ from tests.e2e.test_broker import search
 from tests.support.api_server import ApiServer
 from tests.support.canary import CANARY
 from tests.support.chats import said
-from tests.support.gateway_users import Users, ok
+from tests.support.gateway_users import ok
 from tests.support.model_server import call, say
 from tests.support.waiting import wait_for
 
@@ -38,12 +38,6 @@ def sites(listeners, authority):
             server.host = f"{PUBLIC}:{server.port}"
             server.url = f"{'https' if tls else 'http'}://{server.host}"
         yield SimpleNamespace(**found)
-
-
-@pytest.fixture
-def users(release):
-    with Users(release) as made:
-        yield made
 
 
 def state(user):
