@@ -6,6 +6,9 @@ import { badge, explained, note } from "../lib/widgets.js";
 
 const TONES = { CRITICAL: "bad", HIGH: "bad", MEDIUM: "warn" };
 
+export const findingsBadge = ({ finding_count: number }) =>
+  number > 0 && badge(count(number, "finding"), "warn");
+
 export function findingList(findings) {
   const item = ({ rule_id, rule, severity, file, line, message, remediation, waived }) =>
     h(

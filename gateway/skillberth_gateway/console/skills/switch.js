@@ -4,6 +4,18 @@ import { api, path } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { busy, confirmed } from "../lib/widgets.js";
 
+export function switchControl(label, isOn, toggle, whyDisabled = null) {
+  const control = h("button.switch", {
+    role: "switch",
+    "aria-checked": String(isOn),
+    "aria-label": label,
+    title: whyDisabled,
+    disabled: Boolean(whyDisabled),
+    onclick: () => busy(control, toggle),
+  });
+  return control;
+}
+
 /** Resolves to the skill as it is afterwards, or null if the admin cancels. */
 export async function switchForEveryone({ name }, enabled) {
   const text =
@@ -27,14 +39,5 @@ export function skillSwitch(skill, me, changed) {
       : api.put(path`skills/${skill.name}`, { enabled, scope: "user" }));
     if (after) changed(after);
   }
-  const why = whyUnswitchable(skill, me);
-  const control = h("button.switch", {
-    role: "switch",
-    "aria-checked": String(skill.enabled),
-    "aria-label": `Use ${skill.name}`,
-    title: why,
-    disabled: Boolean(why),
-    onclick: () => busy(control, toggle),
-  });
-  return control;
+  return switchControl(`Use ${skill.name}`, skill.enabled, toggle, whyUnswitchable(skill, me));
 }

@@ -1,23 +1,12 @@
 // For admins: every user's own skills, which they can read, switch off and delete.
 
 import { api, deleteIfThere, path } from "../lib/api.js";
-import { fill, h } from "../lib/dom.js";
-import { count } from "../lib/format.js";
-import { icon } from "../lib/icons.js";
-import {
-  badge,
-  busy,
-  button,
-  confirmed,
-  empty,
-  load,
-  note,
-  paged,
-  searchBox,
-  toast,
-} from "../lib/widgets.js";
+import { h } from "../lib/dom.js";
+import { badge, button, confirmed, empty, note, searchBox, toast } from "../lib/widgets.js";
 import { contentSections, overview, section } from "./detail.js";
-import { findingList } from "./findings.js";
+import { findingList, findingsBadge } from "./findings.js";
+import { listAndDetail } from "./layout.js";
+import { switchControl } from "./switch.js";
 
 const whose = ({ name, owner }) => `${name} of ${owner}`;
 
@@ -37,13 +26,7 @@ function adminSwitch(skill, changed) {
     if (!enabled && !(await confirmed(`Switch off ${whose(skill)}?`, text, "Switch off"))) return;
     changed(await api.put(path`user-skills/${skill.resource}`, { enabled }));
   }
-  const control = h("button.switch", {
-    role: "switch",
-    "aria-checked": String(skill.globally_enabled),
-    "aria-label": `Allow ${whose(skill)}`,
-    onclick: () => busy(control, toggle),
-  });
-  return control;
+  return switchControl(`Allow ${whose(skill)}`, skill.globally_enabled, toggle);
 }
 
 async function userSkillDetail(resource, { signal, deleted }) {
@@ -68,85 +51,40 @@ async function userSkillDetail(resource, { signal, deleted }) {
   );
 }
 
+const summary = (skill) => [
+  h("span.actions", h("b.clip", skill.name), stateBadge(skill), findingsBadge(skill)),
+  h("span.clamp", `${skill.owner}: ${skill.description}`),
+];
+
 export function userSkillsPage({ signal }) {
-  let skills = null;
-  let selected = "";
-  const [results, detail, tally] = [h("div.results"), h("div"), h("small", { role: "status" })];
-  const search = searchBox("Search by user or skill", () => skills && fill(results, listing()));
+  const search = searchBox("Search by user or skill", () => layout.narrow());
 
-  function row(skill) {
-    const { resource } = skill;
-    const switched = (after) => {
-      const drawn = row(Object.assign(skill, after));
-      item.replaceWith(drawn);
-      drawn.querySelector(".switch").focus();
-      if (selected === resource) drawDetail(true);
-    };
-    const item = h(
-      "li",
-      h(
-        "a",
-        {
-          href: path`#/uploads/${resource}`,
-          "data-name": resource,
-          "aria-current": resource === selected && "true",
-        },
-        h(
-          "span.actions",
-          h("b.clip", skill.name),
-          stateBadge(skill),
-          skill.finding_count > 0 && badge(count(skill.finding_count, "finding"), "warn"),
-        ),
-        h("span.clamp", `${skill.owner}: ${skill.description}`),
-      ),
-      adminSwitch(skill, switched),
-    );
-    return item;
-  }
-
-  function listing() {
+  function matching(skills) {
     const words = search.querySelector("input").value.toLowerCase().split(/\s+/);
-    const found = skills.filter(({ owner, name, description }) =>
+    return skills.filter(({ owner, name, description }) =>
       words.every((word) => `${owner} ${name} ${description}`.toLowerCase().includes(word)),
     );
-    tally.textContent = count(found.length, "skill");
-    if (!found.length) return empty("skills", skills.length ? "No skill matches" : "No user has a skill yet");
-    const list = h("ul.skill-list", { "aria-label": "Users' skills" });
-    return [list, paged(list, found, row)];
   }
 
-  function refresh() {
-    const fetched = async () => {
-      ({ skills } = await api.get("user-skills", { signal }));
-      return listing();
-    };
-    return load(results, fetched, { quietly: Boolean(skills) });
+  function deleted() {
+    location.hash = "#/uploads";
+    return layout.refresh();
   }
 
-  function drawDetail(quietly) {
-    const deleted = () => {
-      location.hash = "#/uploads";
-      return refresh();
-    };
-    const build = () =>
-      selected ? userSkillDetail(selected, { signal, deleted }) : empty("skills", "Choose a skill");
-    return load(detail, build, { quietly });
-  }
-
-  function show(resource) {
-    selected = resource;
-    element.classList.toggle("chosen", Boolean(resource));
-    for (const link of results.querySelectorAll("a"))
-      link.ariaCurrent = link.dataset.name === resource ? "true" : null;
-    drawDetail(false);
-    if (resource) pane.focus();
-  }
-
-  const back = h("a.back", { href: "#/uploads" }, icon("back"), "All users' skills");
-  const pane = h("div.pane", { tabindex: -1 }, back, detail);
-  const title = h("div.actions", h("h1", "Users' skills"), tally);
-  const heading = h("header.stack", title, h("div.actions", search));
-  const element = h("div.skills", h("div.catalog", heading, results), pane);
-  refresh();
-  return { element, show };
+  const layout = listAndDetail({
+    route: "user-skills",
+    page: "uploads",
+    signal,
+    idOf: (skill) => skill.resource,
+    listLabel: "Users' skills",
+    backLabel: "All users' skills",
+    heading: (tally) => [h("div.actions", h("h1", "Users' skills"), tally), h("div.actions", search)],
+    summary,
+    control: adminSwitch,
+    detail: (resource) =>
+      resource ? userSkillDetail(resource, { signal, deleted }) : empty("skills", "Choose a skill"),
+    matching,
+    nothing: (skills) => empty("skills", skills.length ? "No skill matches" : "No user has a skill yet"),
+  });
+  return { element: layout.element, show: layout.show };
 }
