@@ -20,6 +20,7 @@ from tests.support.browser import (
     sign_in,
 )
 from tests.support.canary import CANARY
+from tests.support.console_site import console_site
 from tests.support.gateway_server import key_of
 from tests.support.model_server import call, hang, say
 
@@ -71,6 +72,27 @@ def test_a_message_and_files_of_one_name_arrive_though_the_user_leaves(page, sit
     send(page, "and March")
     expect(messages(page).nth(2)).to_contain_text("uploads/report-3.csv")
     assert site.sandbox.local("/mnt/user-data/uploads/report.csv").read_text() == "jan"
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_refused_message_is_sent_again_with_one_copy_of_each_file(
+    page, background, model, tmp_path, is_lost
+):
+    with console_site(background, tmp_path, model.url) as site:
+        uploads = site.sandbox.local("/mnt/user-data/uploads")
+        sign_in(page, site.url, key_of("alice"))
+        page.route("**/runs", lambda route: route.fulfill(status=429, json={"detail": "too many"}), times=1)
+        choose_file(page, "Attach files", "first.csv", b"jan")
+        send(page, "add up")
+        expect(page.get_by_role("alert")).to_contain_text("Not sent.")
+        if is_lost:
+            page.route("**/files?path=uploads", lambda route: route.fulfill(json={"files": []}), times=1)
+        choose_file(page, "Attach files", "second.csv", b"feb")
+        send(page, "add up both")
+        first = "first-2.csv" if is_lost else "first.csv"
+        attached = [f"Attached: /mnt/user-data/uploads/{name}" for name in (first, "second.csv")]
+        expect(messages(page)).to_have_text([" ".join(["add up both", *attached]), "ok"])
+        assert {file.name for file in uploads.iterdir()} == {"first.csv", first, "second.csv"}
 
 
 @pytest.mark.parametrize("stays_away", [False, True])

@@ -1,8 +1,9 @@
 // One thread: loading it, sending a message, following the run and stopping it.
 
-import { api, path, upload } from "../lib/api.js";
+import { api, path } from "../lib/api.js";
 import { isUnanswered, wasAborted } from "../lib/http.js";
 import { inUsersWords } from "../lib/wording.js";
+import { uploadOnce } from "./files.js";
 import { throughRestart, untilAnswered } from "./restart.js";
 import { eventsOfRun, STREAM_MODES } from "./stream.js";
 import { textOf, Transcript } from "./transcript.js";
@@ -142,9 +143,7 @@ export class Conversation extends EventTarget {
   }
 
   async #withUploads(text, files, signal) {
-    const stored = files.length
-      ? (await upload(`${this.route}/uploads?if_exists=rename`, "files", files, { signal })).files
-      : [];
+    const stored = await uploadOnce(this.route, files, signal);
     const listed = stored.map((file) => `Attached: ${file.path}`).join("\n");
     return { id: newId(), type: "human", content: [text, listed].filter(Boolean).join("\n\n") };
   }

@@ -1,6 +1,6 @@
 // A thread's uploads and outputs. `thread` is the thread's route.
 
-import { api, send } from "../lib/api.js";
+import { api, send, upload } from "../lib/api.js";
 import { h, saveFile } from "../lib/dom.js";
 import { size } from "../lib/format.js";
 import { badge, button, note, paged, toast } from "../lib/widgets.js";
@@ -8,6 +8,24 @@ import { badge, button, note, paged, toast } from "../lib/widgets.js";
 export const USER_DATA = "/mnt/user-data/";
 
 const announced = new Set();
+const uploaded = new WeakMap(); // The gateway's {path, size} of each File that it has taken.
+
+/**
+ * Gives the {path, size} of each file. A refused message keeps its attachments, so those that the thread
+ * still has from an earlier try are not uploaded again.
+ */
+export async function uploadOnce(thread, files, signal) {
+  const isRetry = files.some((file) => uploaded.has(file));
+  const present = isRetry ? (await api.get(`${thread}/files?path=uploads`, { signal })).files : [];
+  const isPresent = (stored) =>
+    present.some((each) => each.path === stored?.path && each.size === stored.size);
+  const fresh = files.filter((file) => !isPresent(uploaded.get(file)));
+  if (fresh.length) {
+    const reply = await upload(`${thread}/uploads?if_exists=rename`, "files", fresh, { signal });
+    fresh.forEach((file, at) => uploaded.set(file, reply.files[at]));
+  }
+  return files.map((file) => uploaded.get(file));
+}
 
 export async function download(thread, path) {
   // The path is escaped as one segment, so that `..` in a model's link cannot lead the browser to another
