@@ -76,9 +76,9 @@ function frame(me) {
     const page = pages.find((each) => each.name === name) ?? pages[0];
     for (const box of document.querySelectorAll("dialog")) box.dispatchEvent(new Event("cancel"));
     if (open?.page !== page) {
-      open?.life.abort();
-      const life = new AbortController();
-      open = { page, life, ...page.make({ me, signal: life.signal }) };
+      open?.leaving.abort();
+      const leaving = new AbortController();
+      open = { page, leaving, ...page.make({ me, signal: leaving.signal }) };
       fill(main, open.element);
       const current = page.under ?? page.name;
       links.forEach((link, index) => (link.ariaCurrent = linked[index].name === current ? "page" : null));

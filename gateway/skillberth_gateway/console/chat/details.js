@@ -23,12 +23,9 @@ export function details({ route, secrets, secretsChanged, close, signal }) {
     ];
   }
 
-  const refreshFiles = () => load(files, () => fileList(route(), signal), { quietly: true });
-
   function refresh() {
-    held.draw();
     load(skills, activeSkills, { quietly: true });
-    refreshFiles();
+    load(files, () => fileList(route(), signal), { quietly: true });
   }
 
   const section = (title, content) => h("section", { "aria-label": title }, h("h2.label", title), content);
@@ -40,5 +37,6 @@ export function details({ route, secrets, secretsChanged, close, signal }) {
     section("Secrets", held.element),
     section("Files", files),
   );
-  return { element, refresh, refreshFiles, drawSecrets: held.draw };
+  held.draw();
+  return { element, refresh, drawSecrets: held.draw };
 }

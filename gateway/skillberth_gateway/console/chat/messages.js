@@ -9,8 +9,9 @@ import { USER_DATA } from "./files.js";
 import { questionCard, questionsOf } from "./questions.js";
 import { textOf } from "./transcript.js";
 
-const GISTS = ["command", "path", "url", "skill", "query", "pattern", "description", "name"];
-const COLOURS = /\x1b\[[\d;]*[mK]/g;
+// A tool call's heading shows the first of these arguments that it has.
+const MAIN_ARGUMENTS = ["command", "path", "url", "skill", "query", "pattern", "description", "name"];
+const COLOUR_CODES = /\x1b\[[\d;]*[mK]/g;
 
 function unescaped(target) {
   try {
@@ -21,13 +22,13 @@ function unescaped(target) {
 }
 
 function toolCall({ name, args }) {
-  const gist = GISTS.map((key) => args[key]).find((value) => typeof value === "string") ?? "";
+  const main = MAIN_ARGUMENTS.map((key) => args[key]).find((value) => typeof value === "string") ?? "";
   const [state, output, notice] = [h("span.outcome"), h("div"), h("div.notice")];
   const given = Object.entries(args).map(([key, value]) => [
     h("small", key),
     h("pre", typeof value === "string" ? value : JSON.stringify(value, null, 2)),
   ]);
-  const summary = h("summary", icon("tool"), h("b", name), h("code", gist.slice(0, 200)), state);
+  const summary = h("summary", icon("tool"), h("b", name), h("code", main.slice(0, 200)), state);
   const element = h("details.tool", summary, h("div.exchange", given, output));
   let drawn;
   return {
@@ -44,7 +45,7 @@ function toolCall({ name, args }) {
       fill(notice, told && note("warn", told));
       fill(
         output,
-        result && [h("small", "result"), h("pre", { tabindex: 0 }, textOf(result).replace(COLOURS, ""))],
+        result && [h("small", "result"), h("pre", { tabindex: 0 }, textOf(result).replace(COLOUR_CODES, ""))],
       );
     },
   };

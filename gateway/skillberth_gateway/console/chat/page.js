@@ -40,7 +40,7 @@ export function chatPage({ me, signal }) {
   const element = h("div.chat", { onkeydown }, sidebar, stage, h("div.scrim", { onclick: closeDrawers }));
   let skills = [];
   let view = null;
-  let life = null;
+  let leaving = null;
 
   const keys = {
     stored: [],
@@ -61,8 +61,8 @@ export function chatPage({ me, signal }) {
   }
 
   function show(id, query) {
-    life?.abort();
-    life = new AbortController();
+    leaving?.abort();
+    leaving = new AbortController();
     if (!drafts.has(id)) drafts.set(id, { text: "", files: [], secrets: new Map() });
     const draft = drafts.get(id);
     shown = { draft, threads };
@@ -73,7 +73,7 @@ export function chatPage({ me, signal }) {
       draft,
       skills: () => skills,
       keys,
-      signal: AbortSignal.any([signal, life.signal]),
+      signal: AbortSignal.any([signal, leaving.signal]),
       toggle,
       created,
       listChanged,

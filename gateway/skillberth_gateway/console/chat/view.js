@@ -181,7 +181,7 @@ export function conversationView({ id, me, draft, skills, keys, signal, toggle, 
     frame ??= requestAnimationFrame(draw);
   });
   on("sent", showDraft);
-  on("step", side.refreshFiles);
+  on("step", side.refresh);
   on("approvals", approvals.refresh);
   on("missing_keys", missing.refresh);
   on("settled", () => {

@@ -74,7 +74,7 @@ function scopeStep(status, wanted, signedIn) {
     : form;
 }
 
-function upkeep(status, me, signedIn, changed) {
+function footerActions(status, me, signedIn, changed) {
   const removal = (route, title, text, action) => () =>
     confirmed(title, text, action, () => api.delete(`${LARK}/${route}`)).then(changed);
   const disconnect = removal("auth", "Disconnect Lark?", "Your sandboxes lose access at once.", "Disconnect");
@@ -133,6 +133,6 @@ export function larkCard(status, connection, { me, wanted, changed }) {
       ],
     ]),
     status.app_configured ? scopeStep(status, wanted, signedIn) : appStep(status, changed),
-    upkeep(status, me, signedIn, changed),
+    footerActions(status, me, signedIn, changed),
   ];
 }

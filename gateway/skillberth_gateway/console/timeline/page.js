@@ -25,12 +25,12 @@ const PERIODS = {
 };
 const TONES = { "events.dropped": "bad", "broker.denied": "warn", "tool.denied": "warn", "skill.blocked": "warn" };
 // A row's summary shows these details, in this order. Opening the row shows them all.
-const TELLING = `kind name key command method host path skill skills integration integrations hosts changed change
+const SUMMARISED = `kind name key command method host path skill skills integration integrations hosts changed change
   outcome status exitCode reason count`.split(/\s+/);
 const SUMMARY_CHARACTERS = 200;
 
 function summary(details) {
-  const parts = TELLING.map((name) => [name, [details[name] ?? []].flat().join(", ")]);
+  const parts = SUMMARISED.map((name) => [name, [details[name] ?? []].flat().join(", ")]);
   const text = parts.flatMap(([name, value]) => (value ? `${name}: ${value}` : [])).join(" · ");
   return text.length > SUMMARY_CHARACTERS ? `${text.slice(0, SUMMARY_CHARACTERS)}…` : text || "Details";
 }
