@@ -38,6 +38,23 @@ from skillberth_gateway.routes.fair_share import FairShare
 from skillberth_gateway.routes.uploads import upload_slots
 from skillberth_gateway.services import Services
 
+_API_MODULES = (
+    connections,
+    sign_in,
+    users,
+    assistants,
+    threads,
+    runs,
+    approvals,
+    files,
+    skills,
+    lark,
+    integrations,
+    audit,
+    secrets,
+    user_skills,
+    usage,
+)
 _MOST_PROBLEMS = 10
 _HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -45,7 +62,7 @@ _HEADERS = {
     503: {"Retry-After": "5", "Connection": "close"},  # A new connection may reach another replica.
 }
 _READ_BY_CLIENTS = ("Content-Location", "Location", "Content-Disposition", "Retry-After", "X-Pagination-Next")
-# With these statuses the provisioner faults the user's request. Any other is a fault of the installation.
+# These statuses of the provisioner concern the user's request. Any other means a broken installation.
 _PASSED_ON = frozenset({400, 404, 409, 413, 429, 503, 504, 507})
 
 
@@ -73,13 +90,8 @@ def create_app(services: Services) -> FastAPI:
     app.include_router(health.router)
     app.include_router(console.router)
     app.include_router(connections.callback_router)
-    app.include_router(connections.router, prefix="/api")
-    app.include_router(sign_in.router, prefix="/api")
-    for module in (users, assistants, threads, runs, approvals, files, skills, lark, integrations, audit):
+    for module in _API_MODULES:
         app.include_router(module.router, prefix="/api")
-    app.include_router(secrets.router, prefix="/api")
-    app.include_router(user_skills.router, prefix="/api")
-    app.include_router(usage.router, prefix="/api")
     return app
 
 

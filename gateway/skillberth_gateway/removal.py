@@ -58,7 +58,7 @@ async def _remove(services: Services, user: str, removal: Removal) -> None:
     kube, library, removed = services.kube, services.library, removal.removed
     users, own = users_namespace(kube.namespace), belongings.selector(user)
     # Keys go first and runs second, so that the user cannot recreate what the later steps remove.
-    removed["keys"] = await _delete(kube.api(kinds.SECRET, users), f"{own},{api_keys.SELECTOR}")
+    removed["keys"] = await _delete(services.user_secrets, f"{own},{api_keys.SELECTOR}")
     threads = await services.threads.hide_all(user)
     for storage_id in threads:
         await services.runs.stop_thread(storage_id)
@@ -68,7 +68,7 @@ async def _remove(services: Services, user: str, removal: Removal) -> None:
     removed["sessions"] = removal.found.count("sessions")
     outcomes = await providers.revoke_all(services, user)
     removal.unrevoked = {name: outcome.obstacle for name, outcome in outcomes.items() if outcome.obstacle}
-    removed["credentials"] = len(outcomes) + await _delete(kube.api(kinds.SECRET, users), own)
+    removed["credentials"] = len(outcomes) + await _delete(services.user_secrets, own)
 
     # Packs go before Skills, because a pack would create its Skills again.
     for label, informer in (("packs", library.packs), ("skills", library.skills)):

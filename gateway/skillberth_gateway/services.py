@@ -7,7 +7,8 @@ import httpx
 from skillberth.audit_store import AuditStore
 from skillberth.client import Provisioner
 from skillberth.helm_values import GatewaySettings, HelmValues
-from skillberth.kube import Informer, Kube
+from skillberth.kube import Api, Informer, Kube, kinds
+from skillberth.naming import users_namespace
 from skillberth_gateway.agent.runtime import AgentRuntime
 from skillberth_gateway.auth.authenticator import Authenticator
 from skillberth_gateway.files.keeping import FileStore
@@ -42,3 +43,8 @@ class Services:
     @property
     def settings(self) -> GatewaySettings:
         return self.values.gateway
+
+    @property
+    def user_secrets(self) -> Api:
+        """The Secrets that hold users' keys, credentials and sign-ins."""
+        return self.kube.api(kinds.SECRET, users_namespace(self.kube.namespace))

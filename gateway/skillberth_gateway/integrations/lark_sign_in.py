@@ -12,13 +12,10 @@ from skillberth.credentials.providers.lark import account as accounts
 from skillberth.credentials.providers.lark.account import App, LarkAccount, LarkFlow, LarkGrant
 from skillberth.credentials.providers.lark.api import LarkApi, RegistrationMovedError
 from skillberth.credentials.providers.lark.settings import NAME, Brand
-from skillberth.kube import Api, kinds
-from skillberth.naming import users_namespace
+from skillberth.kube import Api
 from skillberth_gateway.errors import ConflictError, RequestError
-from skillberth_gateway.integrations.sign_in import OUTDATED, Returned, SignIn, device_flow
+from skillberth_gateway.integrations.sign_in import NO_SUCH_FLOW, OUTDATED, Returned, SignIn, device_flow
 from skillberth_gateway.services import Services
-
-_NO_SUCH_FLOW = "no such sign-in is under way; start again"
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +40,7 @@ class LarkSignIn(SignIn[LarkAccount]):
     async def finish_registration(self, device_code: str, generation: str, seconds: float) -> None:
         self._require_own_app()
         if not (flow := await self._flow("app", generation, device_code)):
-            raise RequestError(_NO_SUCH_FLOW)
+            raise RequestError(NO_SUCH_FLOW)
 
         async def get_app(account: LarkAccount, _: PendingFlow) -> None:
             polled = (account.flow or flow).polled_brand
@@ -56,7 +53,7 @@ class LarkSignIn(SignIn[LarkAccount]):
             await self._change(generation, app=app, grant=None, flow=None)
             self._audit("app set")
 
-        await self._drive(generation, seconds, get_app)
+        await self._poll_until_finished(generation, seconds, get_app)
 
     async def set_app(self, app: App) -> str:
         """Tries the id and secret before storing them, so that a typing error does not end a sign-in."""
@@ -118,13 +115,12 @@ class LarkSignIn(SignIn[LarkAccount]):
         if generation != account.generation:
             raise ConflictError(OUTDATED)
         if (flow := account.flow) and (flow.kind != kind or device_code not in (None, flow.device_code)):
-            raise RequestError(_NO_SUCH_FLOW)
+            raise RequestError(NO_SUCH_FLOW)
         return flow
 
 
 def of_user(services: Services, user: str) -> LarkSignIn:
-    settings, kube = services.values.lark, services.kube
+    settings = services.values.lark
     app_id, secret = (os.environ.get(f"SKILLBERTH_LARK_APP_{part}", "").strip() for part in ("ID", "SECRET"))
     organisation_app = App(id=app_id, secret=secret, brand=settings.brand) if app_id else None
-    store = kube.api(kinds.SECRET, users_namespace(kube.namespace))
-    return LarkSignIn(store, LarkApi(services.http, settings), user, organisation_app)
+    return LarkSignIn(services.user_secrets, LarkApi(services.http, settings), user, organisation_app)

@@ -5,8 +5,7 @@ from skillberth.credentials.oauth import registration
 from skillberth.credentials.oauth.account import Account
 from skillberth.credentials.oauth.calls import Calls
 from skillberth.credentials.oauth.client import OAuthClient
-from skillberth.kube import Api, kinds
-from skillberth.naming import users_namespace
+from skillberth.kube import Api
 from skillberth.resources.integration import IntegrationSpec
 from skillberth_gateway.errors import ConflictError
 from skillberth_gateway.integrations.sign_in import Disconnection, SignIn
@@ -30,6 +29,6 @@ class OAuthSignIn(SignIn[Account]):
 
 async def of_user(services: Services, name: str, spec: IntegrationSpec | None, user: str) -> OAuthSignIn:
     """Without a spec, as after the Integration was deleted, the user can still disconnect."""
-    store = services.kube.api(kinds.SECRET, users_namespace(services.kube.namespace))
+    store = services.user_secrets
     app = registration.app_of(spec, await store.get(registration.secret_name(name))) if spec else None
     return OAuthSignIn(store, name, user, OAuthClient(Calls(services.http), app) if app else None)

@@ -1,6 +1,7 @@
 """Finds a user's sign-in to an Integration, by the value of `credentials.provider`."""
 
 import asyncio
+import logging
 import time
 from typing import Any
 
@@ -9,8 +10,8 @@ from pydantic import ValidationError
 from skillberth.credentials.oauth import account as accounts
 from skillberth.credentials.oauth.account import UnreadableAccountError
 from skillberth.credentials.providers.lark import account as lark_accounts
-from skillberth.kube import kinds
-from skillberth.naming import INTEGRATION_LABEL, USER_LABEL, user_key, users_namespace
+from skillberth.kube import Obj, kinds
+from skillberth.naming import INTEGRATION_LABEL, USER_LABEL, user_key
 from skillberth.resources.integration import IntegrationSpec
 from skillberth_gateway.errors import RequestError
 from skillberth_gateway.integrations import connection_status, lark_sign_in, oauth_sign_in
@@ -18,14 +19,22 @@ from skillberth_gateway.integrations.connection_status import Connection
 from skillberth_gateway.integrations.sign_in import Disconnection, SignIn
 from skillberth_gateway.services import Services
 
+_log = logging.getLogger(__name__)
+
+
+def readable_spec(integration: Obj) -> IntegrationSpec | None:
+    """None for a spec that this release cannot read, such as one that a later release has stored."""
+    try:
+        return IntegrationSpec.model_validate(integration["spec"])
+    except ValidationError:
+        _log.warning("this release cannot read the Integration %s", integration["metadata"]["name"])
+        return None
+
 
 async def spec_of(services: Services, name: str) -> IntegrationSpec | None:
-    """None also for a spec that this release cannot read, so that its users can still disconnect."""
+    """An Integration that cannot be read counts as absent, so that its users can still disconnect."""
     integration = await services.kube.api(kinds.INTEGRATION).get(name)
-    try:
-        return IntegrationSpec.model_validate(integration["spec"]) if integration else None
-    except ValidationError:
-        return None
+    return readable_spec(integration) if integration else None
 
 
 async def sign_in(
@@ -58,9 +67,10 @@ async def status(spec: IntegrationSpec, signed_in: SignIn[Any]) -> Connection:
 
 async def revoke_all(services: Services, user: str) -> dict[str, Disconnection]:
     """Removes the user's sign-ins, and has their providers revoke them. The outcomes are by Integration."""
-    store = services.kube.api(kinds.SECRET, users_namespace(services.kube.namespace))
     sign_ins: dict[str, SignIn[Any]] = {}
-    for secret in await store.list(labels=f"{USER_LABEL}={user_key(user)}", metadata_only=True):
+    for secret in await services.user_secrets.list(
+        labels=f"{USER_LABEL}={user_key(user)}", metadata_only=True
+    ):
         if secret["metadata"]["name"].startswith(accounts.PREFIX):
             name = secret["metadata"]["labels"][INTEGRATION_LABEL]
             sign_ins[name] = await oauth_sign_in.of_user(services, name, await spec_of(services, name), user)

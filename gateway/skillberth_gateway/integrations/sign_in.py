@@ -27,11 +27,12 @@ from skillberth.kube import Api
 from skillberth_gateway.errors import ConflictError, RequestError, StillWorkingError
 
 CODE_FLOW_SECONDS = 900
+NO_SUCH_FLOW = "no such sign-in is under way; start again"
 OUTDATED = "this sign-in was begun by another user, or a newer one has replaced it; start again"
 
-_SLOW_DOWN = 5
+_SLOW_DOWN_SECONDS = 5
 _TURN_SECONDS = 3 * CALL_SECONDS  # If a replica dies during its call, another goes on after this time.
-_LOOK_SECONDS = 1  # This often, a waiting request looks whether another has finished the flow.
+_LOOK_SECONDS = 1  # how often a waiting request checks whether another has finished the flow
 _DECLINED = "the request was declined at the provider; start again to retry"
 _EXPIRED = "the link has expired; start again"
 _FAILURES = {
@@ -106,7 +107,7 @@ class SignIn(ABC, Generic[_A]):
             self._audit("connected")
 
         # A device flow is polled. A code flow has nothing to ask for until the browser has returned.
-        return await self._drive(
+        return await self._poll_until_finished(
             generation,
             seconds,
             get_tokens,
@@ -145,7 +146,7 @@ class SignIn(ABC, Generic[_A]):
         await self._change(after, generation=generation, flow=flow)
         return generation
 
-    async def _drive(
+    async def _poll_until_finished(
         self,
         generation: str,
         seconds: float,
@@ -161,7 +162,7 @@ class SignIn(ABC, Generic[_A]):
             if not (flow := account.flow):
                 if account.grant and account.grant.generation == generation:
                     return False
-                raise RequestError("no such sign-in is under way; start again")
+                raise RequestError(NO_SUCH_FLOW)
             if flow.failure or time.time() > flow.expires_at:
                 raise RequestError(flow.failure or _EXPIRED)
             if (
@@ -197,7 +198,7 @@ class SignIn(ABC, Generic[_A]):
         name = error.error if isinstance(error, ProviderRefusedError) else ""
         waits = isinstance(error, ProviderUnavailableError) or name in ("authorization_pending", "slow_down")
         if waits and flow.device_code:
-            interval = flow.interval + _SLOW_DOWN * (name == "slow_down")
+            interval = flow.interval + _SLOW_DOWN_SECONDS * (name == "slow_down")
             await self._change_flow(generation, interval=interval, next_poll_at=time.time() + interval)
             return
         failure = _FAILURES.get(name, str(error))

@@ -3,20 +3,18 @@
 from typing import Any, Literal
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict
 
 from skillberth.client import ProvisionerError
 from skillberth_gateway.errors import NotFoundError
-from skillberth_gateway.routes.dependencies import Gateway, PathId, User
+from skillberth_gateway.routes.dependencies import Gateway, User
+from skillberth_gateway.routes.parameters import PathId, StrictModel
 from skillberth_gateway.runs.input import Identifier
 from skillberth_gateway.runs.wire import approval_json
 
 router = APIRouter(prefix="/approvals", tags=["approvals"])
 
 
-class Decision(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Decision(StrictModel):
     decision: Literal["approve", "reject"]
 
 

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 
 from skillberth.helm_values import AgentSettings
 from skillberth.logs import timestamp
-from skillberth_gateway.routes.dependencies import Gateway, PageSize, PathId, User, agent_for, agents_of
+from skillberth_gateway.routes.dependencies import Gateway, User, agent_for, agents_of
+from skillberth_gateway.routes.parameters import PageSize, PathId
 from skillberth_gateway.runs.input import RunInput
 
 router = APIRouter(prefix="/assistants", tags=["assistants"])

@@ -5,21 +5,20 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import JSONResponse
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, Field
 
 from skillberth.audit_store import AuditStoreError, EventFilter
 from skillberth_gateway.errors import NotFoundError, RequestError, UnavailableError
-from skillberth_gateway.routes.dependencies import Admin, Gateway, PageSize
+from skillberth_gateway.routes.dependencies import Admin, Gateway
+from skillberth_gateway.routes.parameters import PageSize, StrictModel
 
 router = APIRouter(tags=["audit"])
 
 _Text = Annotated[str | None, Field(min_length=1, max_length=1024)]
 
 
-class EventQuery(BaseModel):
+class EventQuery(StrictModel):
     """A misspelt filter is refused, because ignoring it would show more than was asked for."""
-
-    model_config = ConfigDict(extra="forbid")
 
     user: _Text = None
     actor: _Text = None

@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Path, Request
+from fastapi import APIRouter, Request
 from fastapi.responses import RedirectResponse
 from pydantic import BaseModel, Field
 
@@ -15,6 +15,7 @@ from skillberth_gateway.integrations import oauth_sign_in, providers
 from skillberth_gateway.integrations.connection_status import Connection
 from skillberth_gateway.integrations.sign_in import CODE_FLOW_SECONDS, Disconnection, Returned, SignIn
 from skillberth_gateway.routes.dependencies import Gateway, User
+from skillberth_gateway.routes.parameters import IntegrationName
 from skillberth_gateway.services import Services
 
 _CALLBACK = "/oauth/callback"
@@ -24,7 +25,6 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 router = APIRouter(prefix="/integrations", tags=["integrations"])
 callback_router = APIRouter(include_in_schema=False)
 
-Name = Annotated[str, Path(pattern=r"^[a-z0-9][-a-z0-9]{0,62}$")]
 Text = Annotated[str, Field(max_length=8192)]
 
 
@@ -50,7 +50,7 @@ class Completion(BaseModel):
 
 
 @router.post("/{name}/connection")
-async def begin(name: Name, request: Request, caller: User, services: Gateway) -> Begun:
+async def begin(name: IntegrationName, request: Request, caller: User, services: Gateway) -> Begun:
     """Begins a sign-in. An earlier one stays in use until this one is complete."""
     spec, sign_in = await _find(services, name, caller)
     services.library.changes.count(caller.user)
@@ -64,7 +64,9 @@ async def begin(name: Name, request: Request, caller: User, services: Gateway) -
 
 
 @router.post("/{name}/connection/complete")
-async def complete(name: Name, body: Completion, caller: User, services: Gateway) -> dict[str, Connection]:
+async def complete(
+    name: IntegrationName, body: Completion, caller: User, services: Gateway
+) -> dict[str, Connection]:
     """Finishes the caller's own sign-in, or waits for it. 504 means not yet: call again."""
     spec, sign_in = await _find(services, name, caller)
     returned = Returned(body.code, body.iss, body.error, body.error_description)
@@ -73,14 +75,14 @@ async def complete(name: Name, body: Completion, caller: User, services: Gateway
 
 
 @router.delete("/{name}/connection")
-async def disconnect(name: Name, caller: User, services: Gateway) -> Disconnection:
+async def disconnect(name: IntegrationName, caller: User, services: Gateway) -> Disconnection:
     """Removes the caller's tokens, even if the Integration is gone, and has the provider revoke them."""
     sign_in = await providers.sign_in(services, name, await providers.spec_of(services, name), caller.user)
     return await (sign_in or await oauth_sign_in.of_user(services, name, None, caller.user)).disconnect()
 
 
 @callback_router.get(_CALLBACK + "/{name}")
-async def return_to_console(name: Name, request: Request) -> RedirectResponse:
+async def return_to_console(name: IntegrationName, request: Request) -> RedirectResponse:
     """This request names no user. So it only passes the answer to the console, which signs its user in."""
     answer = {key: value for key, value in request.query_params.items() if key in _RETURNED}
     place = f"../../#/integrations?{urlencode({'returned': name, **answer})}"

@@ -3,14 +3,14 @@
 from collections.abc import AsyncIterator
 from typing import Annotated
 
-from fastapi import Depends, Path, Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.security import APIKeyHeader, HTTPBearer
-from pydantic import AfterValidator, Field
 
 from skillberth import audit
 from skillberth.helm_values import DEFAULT_AGENT, AgentSettings
 from skillberth_gateway.auth.caller import Caller
 from skillberth_gateway.errors import ForbiddenError, NotFoundError, RequestError, TooLargeError
+from skillberth_gateway.routes.parameters import PathId
 from skillberth_gateway.runs.wire import encode
 from skillberth_gateway.services import Services
 from skillberth_gateway.storage.threads import ThreadRecord
@@ -68,10 +68,6 @@ async def _admin(caller: User) -> Caller:
 
 
 Admin = Annotated[Caller, Depends(_admin)]
-PathId = Annotated[str, Path(pattern=r"^[!-~]{1,128}$")]
-_MOST_ITEMS = 1000
-# Clients ask for a large number when they mean "all", so it is lowered and not refused.
-PageSize = Annotated[int, Field(ge=1), AfterValidator(lambda asked: min(asked, _MOST_ITEMS))]
 
 
 async def _own_thread(thread_id: PathId, caller: User, services: Gateway) -> ThreadRecord:

@@ -16,7 +16,7 @@ _TURN_SECONDS = 30
 
 
 class FairShare:
-    """A middleware, because a request must wait before its body is read and parsed.
+    """It is a middleware, because a request must wait before its body is read and parsed.
 
     A request's turn ends when its response begins, so streams and downloads count only as open.
     """

@@ -8,7 +8,6 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
-from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.datastructures import UploadFile
 
 from skillberth.protocol import USER_DATA_ROOT
@@ -17,6 +16,7 @@ from skillberth_gateway.errors import RequestError
 from skillberth_gateway.files import rules
 from skillberth_gateway.files.reading import FileReader, kept_fields
 from skillberth_gateway.routes.dependencies import Gateway, OwnThread, User, agent_of_thread
+from skillberth_gateway.routes.parameters import ANY_TEXT
 from skillberth_gateway.routes.uploads import multipart_schema, receiving, upload_slot
 from skillberth_gateway.services import Services
 from skillberth_gateway.storage.threads import ThreadRecord
@@ -26,15 +26,6 @@ router = APIRouter(prefix="/threads/{thread_id}", tags=["files"])
 _CHUNK_BYTES = 256 * 1024
 _LONGEST_NAME_BYTES = 255
 _CONTROL = re.compile("[\0-\x1f\x7f\ud800-\udfff]")
-
-
-class _FilePathConvertor(PathConvertor):
-    """Starlette's own `path` stops at a line break, which a file's name may hold."""
-
-    regex = "(?s:.*)"
-
-
-register_url_convertor("file_path", _FilePathConvertor())
 
 
 def sandbox_path(given: str) -> str:
@@ -117,8 +108,8 @@ async def list_files(
     return await file_reader(services, caller.user, thread).listing(sandbox_path(path))
 
 
-@router.get("/files/{path:file_path}")
-@router.get("/artifacts/{path:file_path}", include_in_schema=False)
+@router.get(f"/files/{{path:{ANY_TEXT}}}")
+@router.get(f"/artifacts/{{path:{ANY_TEXT}}}", include_in_schema=False)
 async def download_file(thread: OwnThread, path: str, caller: User, services: Gateway) -> Response:
     """Always as an attachment of no particular type: what a sandbox made must never run in our origin."""
     path = sandbox_path(path)

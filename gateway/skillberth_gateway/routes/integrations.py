@@ -2,27 +2,26 @@
 
 import asyncio
 import base64
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Path
+from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from skillberth import audit, naming
 from skillberth.credentials.naming import credential_metadata, credential_secret_name
-from skillberth.kube import Api, Obj, kinds
+from skillberth.kube import Obj, kinds
 from skillberth.resources.base import condition, is_ready
 from skillberth.resources.integration import IntegrationSpec
 from skillberth.skills.groups import is_open_to
 from skillberth_gateway.errors import NotFoundError, RequestError, TooLargeError
 from skillberth_gateway.integrations import connection_status, providers
 from skillberth_gateway.routes.dependencies import Gateway, User
+from skillberth_gateway.routes.parameters import IntegrationName
 from skillberth_gateway.services import Services
 
 _LARGEST_CREDENTIAL = 64 * 1024
 
 router = APIRouter(prefix="/integrations", tags=["integrations"])
-
-Name = Annotated[str, Path(pattern=r"^[a-z0-9][-a-z0-9]{0,62}$")]
 
 
 class Credential(BaseModel):
@@ -34,19 +33,22 @@ async def list_integrations(caller: User, services: Gateway) -> dict[str, Any]:
     """`connection` is null where the caller has nothing to connect, and `connected` where nothing to set."""
     own = f"{naming.USER_LABEL}={naming.user_key(caller.user)}"
     held = {
-        secret["metadata"]["name"] for secret in await _secrets(services).list(labels=own, metadata_only=True)
+        secret["metadata"]["name"]
+        for secret in await services.user_secrets.list(labels=own, metadata_only=True)
     }
     listed = await services.kube.api(kinds.INTEGRATION).list()
-    found = (each for each in listed if is_open_to(each["spec"].get("groups"), caller.groups))
-    described = (_described(services, integration, caller.user, held) for integration in found)
+    described = (
+        _described(services, integration, spec, caller.user, held)
+        for integration in listed
+        if (spec := providers.readable_spec(integration)) and is_open_to(spec.groups, caller.groups)
+    )
     return {"integrations": await asyncio.gather(*described)}
 
 
 @router.put("/{name}/credential", status_code=204)
-async def set_credential(name: Name, body: Credential, caller: User, services: Gateway) -> None:
+async def set_credential(name: IntegrationName, body: Credential, caller: User, services: Gateway) -> None:
     """It reaches the caller's running sandboxes at once."""
-    integration = await services.kube.api(kinds.INTEGRATION).get(name)
-    spec = IntegrationSpec.model_validate(integration["spec"]) if integration else None
+    spec = await providers.spec_of(services, name)
     credentials = spec.credentials if spec and is_open_to(spec.groups, caller.groups) else None
     if not credentials or not credentials.per_user:
         raise NotFoundError(f"no Integration named {name} takes a credential from each user")
@@ -64,23 +66,21 @@ async def set_credential(name: Name, body: Credential, caller: User, services: G
     metadata = credential_metadata(credential_secret_name(name, caller.user), name, caller.user)
     encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
     services.library.changes.count(caller.user)
-    await _secrets(services).apply({"metadata": metadata, "data": encoded})
+    await services.user_secrets.apply({"metadata": metadata, "data": encoded})
     audit.emit(audit.Action.CREDENTIAL_CHANGED, user=caller.user, integration=name, change="set")
 
 
 @router.delete("/{name}/credential", status_code=204)
-async def delete_credential(name: Name, caller: User, services: Gateway) -> None:
+async def delete_credential(name: IntegrationName, caller: User, services: Gateway) -> None:
     """It works after the Integration is gone, too."""
-    if await _secrets(services).delete(credential_secret_name(name, caller.user)):
+    if await services.user_secrets.delete(credential_secret_name(name, caller.user)):
         audit.emit(audit.Action.CREDENTIAL_CHANGED, user=caller.user, integration=name, change="removed")
 
 
-def _secrets(services: Services) -> Api:
-    return services.kube.api(kinds.SECRET, naming.users_namespace(services.kube.namespace))
-
-
-async def _described(services: Services, integration: Obj, user: str, held: set[str]) -> dict[str, Any]:
-    name, spec = integration["metadata"]["name"], IntegrationSpec.model_validate(integration["spec"])
+async def _described(
+    services: Services, integration: Obj, spec: IntegrationSpec, user: str, held: set[str]
+) -> dict[str, Any]:
+    name = integration["metadata"]["name"]
     personal = spec.credentials if spec.credentials and spec.credentials.per_user else None
     connected = credential_secret_name(name, user) in held if personal else None
     connection = None if connected is None else connection_status.of_own_value(connected)

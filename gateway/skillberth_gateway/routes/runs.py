@@ -16,15 +16,8 @@ from skillberth.client import ProvisionerError
 from skillberth.kube import ApiError
 from skillberth_gateway.auth.caller import Caller
 from skillberth_gateway.errors import ConflictError, NotFoundError, RequestError, UnprocessableError
-from skillberth_gateway.routes.dependencies import (
-    Gateway,
-    OwnThread,
-    PageSize,
-    PathId,
-    User,
-    agent_for,
-    json_list,
-)
+from skillberth_gateway.routes.dependencies import Gateway, OwnThread, User, agent_for, json_list
+from skillberth_gateway.routes.parameters import PageSize, PathId
 from skillberth_gateway.routes.threads import create_if_missing, merge_metadata, state_of
 from skillberth_gateway.runs.input import Identifier
 from skillberth_gateway.runs.request import CheckedRequest, RunRequest, prepare

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from skillberth.credentials.default_hosts import DEFAULT_HOSTS
 from skillberth_gateway.agent.rules.keys import MissingKey
@@ -11,15 +11,13 @@ from skillberth_gateway.auth.caller import Caller
 from skillberth_gateway.keys import views
 from skillberth_gateway.keys.rules import MOST_RECEIVERS
 from skillberth_gateway.routes.dependencies import Gateway, OwnThread, User, agent_of_thread, agents_of
+from skillberth_gateway.routes.parameters import StrictModel
 from skillberth_gateway.services import Services
 
 router = APIRouter(tags=["secrets"])
 
 
-class NewKey(BaseModel):
-    # A misspelt `hosts` must not send the key to its default hosts.
-    model_config = ConfigDict(extra="forbid")
-
+class NewKey(StrictModel):  # A misspelt `hosts` must not send the key to its default hosts.
     value: str = Field(repr=False)
     hosts: list[str] | None = Field(
         default=None, max_length=MOST_RECEIVERS, description="Where it is sent. Sandboxes cannot read it."

@@ -3,28 +3,25 @@
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from skillberth_gateway.errors import NotFoundError
 from skillberth_gateway.routes.dependencies import Gateway
+from skillberth_gateway.routes.parameters import StrictModel
 
 router = APIRouter(tags=["users"])
 
 _Text = Annotated[str, Field(pattern=r"^[ -~]+$", max_length=16_384)]
 
 
-class CodeGrant(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class CodeGrant(StrictModel):
     grant_type: Literal["authorization_code"]
     code: _Text
     code_verifier: _Text
     redirect_uri: _Text
 
 
-class RefreshGrant(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class RefreshGrant(StrictModel):
     grant_type: Literal["refresh_token"]
     refresh_token: _Text
 

@@ -8,7 +8,7 @@ from typing import IO, Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+from pydantic import BaseModel, Field, StrictBool, ValidationError
 
 from skillberth import audit
 from skillberth.kube import Obj
@@ -27,6 +27,7 @@ from skillberth_gateway.errors import (
 )
 from skillberth_gateway.routes.dependencies import Admin, Gateway, User, agents_of
 from skillberth_gateway.routes.files import file_reader, sandbox_path
+from skillberth_gateway.routes.parameters import StrictModel
 from skillberth_gateway.routes.uploads import multipart_schema, receiving, upload_slot
 from skillberth_gateway.runs.input import Identifier
 from skillberth_gateway.services import Services
@@ -36,11 +37,7 @@ from skillberth_gateway.skills.switches import switch_for_everyone, switch_for_u
 router = APIRouter(prefix="/skills", tags=["skills"])
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-
-class Toggle(_Body):
+class Toggle(StrictModel):
     enabled: StrictBool
     scope: Literal["user", "global", "shared"] | None = Field(
         default=None,
@@ -49,17 +46,17 @@ class Toggle(_Body):
     )
 
 
-class SandboxFile(_Body):
+class SandboxFile(StrictModel):
     thread_id: Identifier
     path: str = Field(max_length=4096)
 
 
-class Edit(_Body):
+class Edit(StrictModel):
     content: str = Field(min_length=1)
     digest: str | None = Field(default=None, description="Refuse with 409 unless this is the current one.")
 
 
-class Rollback(_Body):
+class Rollback(StrictModel):
     history_index: int = Field(default=-1, description="The change to undo.")
     digest: str | None = Field(default=None, description="The revision to restore, instead of an index.")
 

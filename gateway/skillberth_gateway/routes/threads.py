@@ -8,19 +8,12 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Response
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import StateSnapshot
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from skillberth.client import ProvisionerError
 from skillberth_gateway.errors import ConflictError, NotFoundError, UnprocessableError
-from skillberth_gateway.routes.dependencies import (
-    Gateway,
-    OwnThread,
-    PageSize,
-    PathId,
-    User,
-    json_list,
-    json_reply,
-)
+from skillberth_gateway.routes.dependencies import Gateway, OwnThread, User, json_list, json_reply
+from skillberth_gateway.routes.parameters import PageSize, PathId, StrictModel
 from skillberth_gateway.runs.input import MOST_MESSAGES, Identifier, Message
 from skillberth_gateway.runs.request import Checkpoint, checked_messages, checked_metadata
 from skillberth_gateway.runs.wire import encode, state_json, thread_json
@@ -32,11 +25,7 @@ router = APIRouter(prefix="/threads", tags=["threads"])
 _Step = Annotated[int, Field(ge=-1, le=10**9)]
 
 
-class _Body(BaseModel):
-    model_config = ConfigDict(extra="forbid")  # An unsupported option must not seem to work.
-
-
-class ThreadPatch(_Body):
+class ThreadPatch(StrictModel):
     metadata: dict[str, Any] | None = None
 
 
@@ -46,7 +35,7 @@ class NewThread(ThreadPatch):
     if_exists: Literal["raise", "do_nothing"] | None = None
 
 
-class ThreadSearch(_Body):
+class ThreadSearch(StrictModel):
     metadata: dict[str, Any] | None = None
     ids: list[str] | None = Field(default=None, max_length=1000)
     status: Status | None = None
@@ -57,12 +46,12 @@ class ThreadSearch(_Body):
     offset: int = Field(default=0, ge=0)
 
 
-class StateValues(_Body):
+class StateValues(StrictModel):
     messages: list[Message] | None = Field(default=None, min_length=1, max_length=MOST_MESSAGES)
     skill_context: list[Any] | None = Field(default=None, max_length=0, description="It can only be cleared.")
 
 
-class StateUpdate(_Body):
+class StateUpdate(StrictModel):
     values: StateValues
 
 

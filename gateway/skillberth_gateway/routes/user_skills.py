@@ -3,12 +3,13 @@
 from typing import Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, StrictBool
+from pydantic import BaseModel, StrictBool
 
 from skillberth import audit
 from skillberth.kube import Obj
 from skillberth_gateway.errors import NotFoundError
 from skillberth_gateway.routes.dependencies import Admin, Gateway
+from skillberth_gateway.routes.parameters import StrictModel
 from skillberth_gateway.services import Services
 from skillberth_gateway.skills import views
 from skillberth_gateway.skills.custom import editable
@@ -30,9 +31,7 @@ class UserSkillListing(BaseModel):
     skills: list[UserSkill]
 
 
-class Switch(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Switch(StrictModel):
     enabled: StrictBool
 
 

@@ -3,24 +3,17 @@
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Path
-from starlette.convertors import PathConvertor, register_url_convertor
 
 from skillberth.user_ids import LONGEST_USER_ID
 from skillberth_gateway import removal
 from skillberth_gateway.routes.dependencies import Admin, Gateway, User, agents_of
+from skillberth_gateway.routes.parameters import ANY_TEXT
 
 router = APIRouter(tags=["users"])
 
+_USER = f"/users/{{user:{ANY_TEXT}}}"
+
 UserId = Annotated[str, Path(min_length=1, max_length=LONGEST_USER_ID)]
-
-
-class _AnyText(PathConvertor):
-    """Also matches line breaks, which an id that an earlier release stored may hold."""
-
-    regex = "(?s:.*)"
-
-
-register_url_convertor("any_text", _AnyText())
 
 
 @router.get("/me")
@@ -44,13 +37,13 @@ async def list_users(_: Admin, services: Gateway) -> dict[str, Any]:
     return {"users": [found.to_json() for found in await removal.list_users(services)]}
 
 
-@router.get("/users/{user:any_text}")
+@router.get(_USER)
 async def get_user(user: UserId, _: Admin, services: Gateway) -> dict[str, Any]:
     """What a removal of the user would remove and keep."""
     return (await removal.preview(services, user)).to_json(services)
 
 
-@router.delete("/users/{user:any_text}")
+@router.delete(_USER)
 async def delete_user(user: UserId, caller: Admin, services: Gateway) -> dict[str, Any]:
     """Removes the user's keys, threads, credentials, sessions and skills. It is safe to repeat."""
     done = await removal.remove_user(services, user, caller.user)

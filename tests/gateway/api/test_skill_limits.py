@@ -94,6 +94,19 @@ async def test_setting_a_credential_counts_as_a_change_and_deleting_it_does_not(
 
 
 @pytest.mark.slow
+async def test_an_integration_that_cannot_be_read_counts_as_absent_and_hides_no_other(storage, kube):
+    for name, provider in (("known", "secret"), ("later", "of-a-later-release")):
+        credentials = {"provider": provider, "perUser": True, "env": {"GH_TOKEN": "token"}}
+        spec = {"command": name, "image": "gh", "credentials": credentials, "policy": {"allow": ["issue"]}}
+        kube.put(kinds.INTEGRATION, {"metadata": {"name": name}, "spec": spec})
+    async with gateway(storage, kube=kube) as served:
+        http = served.http("alice")
+        listed = (await http.get("/integrations")).raise_for_status().json()["integrations"]
+        reply = await http.put("/integrations/later/credential", json={"values": {"token": "a"}})
+    assert ([each["name"] for each in listed], reply.status_code) == (["known"], 404)
+
+
+@pytest.mark.slow
 async def test_an_http_integration_is_listed_with_its_hosts_and_rules(storage, kube):
     spec = {"http": {"hosts": ["tickets.example.com"]}, "policy": {"ask": ["DELETE /tickets/*"]}}
     kube.put(kinds.INTEGRATION, {"metadata": {"name": "tickets"}, "spec": spec})
