@@ -62,10 +62,10 @@ class Step:
 class AgentRun:
     """What middlewares and tools share during one run of an agent or a subagent."""
 
-    def __init__(self, agent: AgentDefinition, context: RunContext, question: str | None) -> None:
+    def __init__(self, agent: AgentDefinition, context: RunContext, message_id: str | None) -> None:
         self.agent = agent
         self.context = context
-        self.question = question  # the id of the user's message
+        self.message_id = message_id  # of the user's message that the run answers
         self.steps = 0
         self.step: Step | None = None
         self.slash_folder: str | None = None

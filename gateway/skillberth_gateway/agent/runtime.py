@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import posixpath
 from collections.abc import Sequence
 from typing import Any, Literal, cast
 
@@ -23,7 +22,7 @@ from skillberth_gateway.agent.rules.instructions import served_name
 from skillberth_gateway.agent.rules.keys import MissingKey
 from skillberth_gateway.agent.run import AgentDefinition
 from skillberth_gateway.agent.sandboxes import ThreadSandboxes
-from skillberth_gateway.agent.state import ActiveSkill, ThreadState
+from skillberth_gateway.agent.state import ActiveSkill, ThreadState, read_folders
 from skillberth_gateway.agent.tools.base import Tool
 from skillberth_gateway.agent.tools.built_in import built_in_tools
 from skillberth_gateway.agent.tools.questions import ask_user
@@ -84,11 +83,11 @@ class AgentRuntime:
         state = await self.graph().aget_state({"configurable": {"thread_id": thread}})
         catalog, messages = self._library.catalog, state.values.get("messages", ())
         named = None
-        at = history.latest_question(messages)
+        at = history.latest_user_message(messages)
         if at is not None and (command := slash.command_of_run(messages[: at + 1])):
             winner = functools.partial(catalog.winner, user=user, groups=groups)
             named = winner(served_name(command.skill, winner))
-        read = [posixpath.dirname(entry["path"]) for entry in state.values.get("skill_context", ())]
+        read = read_folders(state.values)
         viewer = self._library.viewer(user, agent.profile, agent.skills, groups)
         active = ActiveSkills.resolve(catalog, viewer, named.path if named else None, read)
         return self._keys.of(user, agent.profile, groups).status(active.entries).missing if self._keys else ()

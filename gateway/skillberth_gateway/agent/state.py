@@ -1,5 +1,7 @@
 """What a thread stores beside its messages. It is a stored format: keys are only ever added."""
 
+import posixpath
+from collections.abc import Mapping
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents import AgentState
@@ -42,6 +44,11 @@ def merge_skill_context(current: list[ActiveSkill], added: list[ActiveSkill]) ->
         return []
     paths = {entry["path"] for entry in added}
     return [*(entry for entry in current if entry["path"] not in paths), *added][-SKILL_CONTEXT_SIZE:]
+
+
+def read_folders(state: Mapping[str, Any]) -> list[str]:
+    """The folders of the skills that the agent has read in the thread, the oldest first."""
+    return [posixpath.dirname(entry["path"]) for entry in state.get("skill_context", ())]
 
 
 def merge_artifacts(current: list[str], added: list[str]) -> list[str]:

@@ -13,8 +13,10 @@ class Caller:
     admin: bool = False
     groups: frozenset[str] = frozenset()
     name: str | None = None  # for display only
-    series: str = "keys"  # Credentials of one series are compared, to see that the user has left a group.
-    issued: float = 0
+    # A series is all API keys, or all tokens of one client and audience. If the newest credential of a
+    # series lacks a group that an older one has, the user has left that group.
+    series: str = "keys"
+    issued: float = 0  # when the credential was made, in seconds since 1970
 
 
 class EntryRefusedError(ForbiddenError):

@@ -32,7 +32,7 @@ class RecordLibrary(Protocol):
 
 
 class Memberships:
-    """Compares each credential with its user's record. Only a credential that brings news causes a write."""
+    """Compares each credential with its user's record. It writes only when a credential changes that."""
 
     def __init__(self, library: RecordLibrary) -> None:
         self._library = library
@@ -47,20 +47,23 @@ class Memberships:
     async def confirmed(self, caller: Caller) -> Caller:
         """The caller, without the groups that a newer credential has shown them to have left."""
         user, seen = caller.user, Statement(caller.groups, caller.issued)
-        news = self._unstored.get(user, {})
+        pending = self._unstored.get(user, {})
         record = self._library.group_record(user)
-        if news or record is None or record.after(caller.series, seen) != record:
-            known = news.get(caller.series, seen)
-            news = self._unstored[user] = {**news, caller.series: max(seen, known, key=lambda s: s.issued)}
-            await self._try_to_store(user, [*news.items(), (caller.series, seen)])
-            record = _after(self._library.group_record(user), [*news.items(), (caller.series, seen)])
+        if pending or record is None or record.after(caller.series, seen) != record:
+            known = pending.get(caller.series, seen)
+            pending = self._unstored[user] = {
+                **pending,
+                caller.series: max(seen, known, key=lambda s: s.issued),
+            }
+            await self._try_to_store(user, [*pending.items(), (caller.series, seen)])
+            record = _after(self._library.group_record(user), [*pending.items(), (caller.series, seen)])
         return replace(caller, groups=groups.still_held(caller.groups, record))
 
     async def _try_to_store(self, user: str, statements: list[tuple[str, Statement]]) -> None:
         """A failure refuses nobody, because chat has to go on while Kubernetes is away."""
         if not self._library.follows_user_states:
             return
-        news = self._unstored[user]
+        pending = self._unstored[user]
         try:
             async with asyncio.timeout(_STORE_SECONDS), self._storing.setdefault(user, asyncio.Lock()):
                 while not await self._store(user, statements):
@@ -68,7 +71,7 @@ class Memberships:
         except (ApiError, StorageError, TimeoutError) as error:
             _log.warning("a user's groups were not stored: %r", error, extra={"user": user})
         else:
-            if self._unstored.get(user) is news:
+            if self._unstored.get(user) is pending:
                 del self._unstored[user]
 
     async def _store(self, user: str, statements: list[tuple[str, Statement]]) -> bool:

@@ -217,7 +217,7 @@ class ThreadFiles:
             room = await self._store.room(self._user)
             if rules.fitting(changed, kept, room.bytes):
                 await asyncio.sleep(rules.settling_seconds(changed))
-                # A user's threads take turns here, so that they cannot all claim the same room.
+                # A user's threads take turns here, so that they cannot all count on the same free room.
                 async with self._store.lock("user", self._user):
                     room = await self._store.room(self._user)
                     await _for_each(rules.fitting(changed, kept, room.bytes), copy)

@@ -213,13 +213,13 @@ class Execution:
         The last message loses an id that is taken: it would replace the older message, and the agent would
         then answer another one.
         """
-        *earlier, question = self._checked.messages
-        if "id" in question:
+        *earlier, last = self._checked.messages
+        if "id" in last:
             state = await self._agents.graph().aget_state(config)
             taken = [message.id for message in state.values.get("messages", ())]
-            if question["id"] in (*taken, *(message.get("id") for message in earlier)):
-                question = {name: value for name, value in question.items() if name != "id"}
-        return [*earlier, question]
+            if last["id"] in (*taken, *(message.get("id") for message in earlier)):
+                last = {name: value for name, value in last.items() if name != "id"}
+        return [*earlier, last]
 
     def _emit(self, name: str, content: object) -> None:
         self.log.add(name, encode(content, self._thread))

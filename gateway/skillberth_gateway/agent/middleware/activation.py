@@ -1,8 +1,6 @@
 """Decides which skills are active: the one that the user named, and those that the agent has read."""
 
 import asyncio
-import posixpath
-from typing import Any
 
 from langchain.agents.middleware import ModelResponse
 
@@ -11,6 +9,7 @@ from skillberth_gateway.agent.middleware.base import CallModel, Middleware, Requ
 from skillberth_gateway.agent.rules import history, instructions, prompts, slash
 from skillberth_gateway.agent.rules.active import ActiveSkills
 from skillberth_gateway.agent.run import AgentRun, Step
+from skillberth_gateway.agent.state import read_folders
 
 
 class Activation(Middleware):
@@ -23,8 +22,7 @@ class Activation(Middleware):
             if run.context.parent:
                 run.context.failure = refusal  # The parent agent must learn that the task was not done.
             return ModelResponse([history.notice(refusal, "refused")])
-        library, state = run.agent.library, dict[str, Any](request.state)
-        read = [posixpath.dirname(entry["path"]) for entry in state.get("skill_context", ())]
+        library, read = run.agent.library, read_folders(request.state)
         catalog = library.catalog if library.trusted else None
         run.step = Step(ActiveSkills.resolve(catalog, run.viewer(), run.slash_folder, read))
         return await handler(request)

@@ -92,11 +92,11 @@ class Endings(Middleware):
         context = request.runtime.context
         if not isinstance(context, RunContext):
             raise TypeError("Run the agent with context=RunContext(user=..., thread=...).")
-        at = history.latest_question(request.messages)
-        question = None if at is None else request.messages[at].id
+        at = history.latest_user_message(request.messages)
+        message_id = None if at is None else request.messages[at].id
         # A context that is used again must not carry one turn's slash skill into the next.
-        if context.run is None or context.run.question != question:
-            context.run, context.failure = AgentRun(self._agent, context, question), None
+        if context.run is None or context.run.message_id != message_id:
+            context.run, context.failure = AgentRun(self._agent, context, message_id), None
         return context.run
 
 

@@ -22,7 +22,7 @@ class Masking(Middleware):
 
     async def awrap_model_call(self, request: Request, handler: CallModel) -> Response:
         hide, messages = request.runtime.context.secrets.mask_json, list(request.messages)
-        if (at := history.latest_question(messages)) is not None:
+        if (at := history.latest_user_message(messages)) is not None:
             messages[at] = messages[at].model_copy(update={"content": hide(messages[at].content)})
         response = await handler(request.override(messages=messages))
         # The reply is masked too, because a model can piece a secret together from fragments.

@@ -16,12 +16,12 @@ class Prompt(Middleware):
     async def awrap_model_call(self, request: Request, handler: CallModel) -> Response:
         run, step = current(request.runtime.context)
         messages = list(request.messages)
-        if step.active.slash and (at := history.latest_question(messages)) is not None:
+        if step.active.slash and (at := history.latest_user_message(messages)) is not None:
             messages[at] = history.with_preface(messages[at], run.slash_text)
         status = prompts.status(step.policy, step.binding, step.keys)
-        messages, is_news = replay.with_status(messages, status)
+        messages, has_changed = replay.with_status(messages, status)
         system = SystemMessage(run.system_prompt)
         response = await handler(request.override(system_message=system, messages=messages))
-        if is_news:
+        if has_changed:
             replay.mark(response.result[-1], replay.STATUS, status)
         return response

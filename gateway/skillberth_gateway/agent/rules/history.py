@@ -23,7 +23,7 @@ def notice(text: str, kind: str) -> AIMessage:
     return AIMessage(text, response_metadata={NOTICE: kind})
 
 
-def latest_question(messages: Sequence[AnyMessage]) -> int | None:
+def latest_user_message(messages: Sequence[AnyMessage]) -> int | None:
     """Where the user's latest message is."""
     return next((at for at in reversed(range(len(messages))) if isinstance(messages[at], HumanMessage)), None)
 
@@ -113,9 +113,9 @@ def condensed(messages: Sequence[AnyMessage], summary: Summary | None) -> list[A
     if summary is None or start == 0:
         return list(messages)
     preface = f"<earlier_conversation>\n{escape(summary['text'])}\n</earlier_conversation>"
-    question = latest_question(messages[: start + 1])
-    opening = HumanMessage(preface) if question is None else with_preface(messages[question], preface)
-    return [opening, *messages[start + (question == start) :]]
+    at = latest_user_message(messages[: start + 1])
+    opening = HumanMessage(preface) if at is None else with_preface(messages[at], preface)
+    return [opening, *messages[start + (at == start) :]]
 
 
 def cut_point(messages: Sequence[AnyMessage], keep_tokens: int) -> int:
@@ -127,7 +127,7 @@ def cut_point(messages: Sequence[AnyMessage], keep_tokens: int) -> int:
             break
         if not isinstance(messages[at], ToolMessage):
             cut = at
-    # A finished turn is summarised whole. Otherwise its question would have to be kept too.
+    # A finished turn is summarised whole. Otherwise the user's message would have to be kept too.
     later = range(cut or 0, len(messages))
     return next((at for at in later if isinstance(messages[at], HumanMessage)), cut or 0)
 

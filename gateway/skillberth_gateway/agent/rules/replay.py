@@ -26,7 +26,7 @@ def _marked(message: AnyMessage, key: str) -> Any:
 
 
 def with_status(messages: Sequence[AnyMessage], status: str) -> tuple[list[AnyMessage], bool]:
-    """Puts earlier notes back, and adds `status` at the end if it is news. Also returns whether it is."""
+    """Puts earlier notes back, and adds `status` at the end if it has changed. The flag says if it has."""
     view: list[AnyMessage] = []
     told = prompts.NO_STATUS
     for message in messages:

@@ -37,5 +37,5 @@ def command_of_run(messages: Sequence[AnyMessage]) -> SlashCommand | None:
         if skill := requested_skill(text):
             return SlashCommand(skill, text[len(skill) + 1 :].strip())
         is_answer = at > 0 and questions.asked_in(messages[at - 1])
-        at = history.latest_question(messages[:at]) if is_answer else None
+        at = history.latest_user_message(messages[:at]) if is_answer else None
     return None
