@@ -18,6 +18,7 @@ class _Sandbox:
     hints: list = field(default_factory=list)
     files: list = field(default_factory=list)
     session = None
+    integration = "tickets"
 
     def take_notice(self):
         return None
@@ -29,7 +30,7 @@ class _Sandbox:
         return Listing((file for file in self.files if file.path == f"{path}/{file.name}"), truncated=False)
 
     async def stream(self, command, *, env=None, timeout=None, on_approvals=None, **_):
-        approval = Approval(uuid.uuid4().hex, self.id, "tickets", command, "2030-01-01T00:00:00Z")
+        approval = Approval(uuid.uuid4().hex, self.id, self.integration, command, "2030-01-01T00:00:00Z")
         self.waiting[approval] = decision = asyncio.get_running_loop().create_future()
         self.hints.append(on_approvals)
         try:

@@ -44,10 +44,11 @@ class Site:
 
 
 @contextlib.contextmanager
-def console_site(portal, folder, model_url, values=None):
+def console_site(portal, folder, model_url, values=None, provisioner=None):
     """`portal` runs the gateway in another thread."""
     kube, sandbox = AdmittingKube(MovedClock()), FolderSandbox(folder)
-    serving = gateway(folder, model_url, values=values, kube=kube, provisioner=_OneSandbox(sandbox))
+    provisioner = provisioner or _OneSandbox(sandbox)
+    serving = gateway(folder, model_url, values=values, kube=kube, provisioner=provisioner)
     options = {"headers": {"X-API-Key": key_of("alice")}, "trust_env": False, "timeout": 60}
     with (
         portal.wrap_async_context_manager(serving) as served,
