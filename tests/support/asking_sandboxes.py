@@ -19,6 +19,7 @@ class _Sandbox:
     files: list = field(default_factory=list)
     session = None
     integration = "tickets"
+    expires_at = "2030-01-01T00:00:00Z"
 
     def take_notice(self):
         return None
@@ -30,7 +31,7 @@ class _Sandbox:
         return Listing((file for file in self.files if file.path == f"{path}/{file.name}"), truncated=False)
 
     async def stream(self, command, *, env=None, timeout=None, on_approvals=None, **_):
-        approval = Approval(uuid.uuid4().hex, self.id, self.integration, command, "2030-01-01T00:00:00Z")
+        approval = Approval(uuid.uuid4().hex, self.id, self.integration, command, self.expires_at)
         self.waiting[approval] = decision = asyncio.get_running_loop().create_future()
         self.hints.append(on_approvals)
         try:

@@ -216,7 +216,7 @@ def test_a_secret_in_a_message_is_masked_while_the_run_goes_on(page, model):
     page.get_by_label("Value").fill(CANARY)
     page.keyboard.press("Enter")
     expect(region(page, "Secrets")).to_contain_text("TIDE_KEY")
-    expect(region(page, "Secrets")).to_contain_text("Start each message with /skill")
+    expect(region(page, "Secrets")).to_contain_text("active or named with a slash")
     send(page, f"my key is {CANARY}")
     expect(messages(page)).to_have_text(["my key is [redacted]", "Noted"])
     assert CANARY not in page.content()

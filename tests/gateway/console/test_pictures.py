@@ -6,16 +6,18 @@ The console, the gateway, the agent, the scanner and the skill's script are real
 the sandbox is a folder, and a stand-in for the broker holds the call to `gh`.
 """
 
+import time
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
+from skillberth.logs import timestamp
 from skillberth.package import from_files
 from skillberth.skills.verdict import judge
 from tests.support.agent_world import FolderSandbox
 from tests.support.asking_sandboxes import AskingSandboxes
-from tests.support.browser import button, choose_file, region, screenshot, send, sign_in, tab
+from tests.support.browser import button, choose_file, region, screenshot, send, sign_in
 from tests.support.console_site import console_site
 from tests.support.gateway_server import key_of
 from tests.support.model_server import Reply, call, say
@@ -69,10 +71,12 @@ class Sandboxes(AskingSandboxes):
 
     async def create(self, sandbox_id, **options):
         asking = await super().create(sandbox_id, **options)
-        asking.integration = "gh"
-        self.folder.stream = lambda command, **how: (
-            asking.stream if command.startswith("gh ") else self._run
-        )(command, **how)
+        asking.integration, asking.expires_at = "gh", timestamp(time.time() + 300)
+
+        def stream(command, **how):
+            return (asking.stream if command.startswith("gh ") else self._run)(command, **how)
+
+        self.folder.stream = stream
         return self.folder
 
     async def get(self, sandbox_id):
@@ -105,12 +109,6 @@ def site(background, model, tmp_path_factory):
         yield running
 
 
-@pytest.fixture
-def page(browser):
-    with tab(browser, viewport={"width": 1280, "height": 860}) as opened:
-        yield opened
-
-
 def test_a_chat_shows_the_skill_its_command_its_file_and_the_call_that_waits(page, site, model):
     count = "python3 /mnt/skills/public/ticket-triage/scripts/count.py ../uploads/tickets.csv"
     finding = "**Checkout** has 14 of the 23 tickets, so I will open an issue for it."
@@ -132,6 +130,7 @@ def test_a_chat_shows_the_skill_its_command_its_file_and_the_call_that_waits(pag
     expect(region(page, "Active skills")).to_contain_text("ticket-triage")
     expect(region(page, "Files").get_by_role("listitem")).to_contain_text(["triage.txt", "tickets.csv"])
     expect(page.get_by_role("article").first).to_be_in_viewport(ratio=1)
+    page.mouse.move(0, 0)  # No control should look as if it were being pointed at.
     screenshot(page, "console")
     button(card, "Approve").click()
     expect(page.get_by_role("article").last).to_have_text("The issue is open.")

@@ -36,7 +36,7 @@ export function secretList(secrets, changed) {
     element: h(
       "div",
       list,
-      h("p.hint", "Never stored. Start each message with /skill, unless the skill is active."),
+      h("p.hint", "They are never stored, and go only to a skill that is active or named with a slash."),
       add,
     ),
     draw: () => fill(list, [...secrets.keys()].map(row)),

@@ -25,7 +25,7 @@ export function overview(skill) {
   const tools = skill.allowed_tools;
   return facts([
     ["Tools", tools ? (tools.length ? codes(tools) : "Only the built-in readers") : "Not limited"],
-    ["Secrets", secrets.length ? codes(secrets) : "None"],
+    ["Secrets", secrets.length ? codes(secrets) : "None declared"],
     ["Groups", skill.groups.length > 0 && codes(skill.groups)],
     ["Provider", skill.provider],
     ["Licence", skill.license],
