@@ -1,30 +1,44 @@
 // Lets `require` and `import` find the packages of a command's skills. NODE_OPTIONS makes Node.js load it.
 // A skill's folder is read-only, so it can have no node_modules, and `import` ignores NODE_PATH.
+// Every start of Node.js waits for this file, so it requires a module only when it has a use for it.
 "use strict";
-const fs = require("fs");
-const Module = require("module");
-const path = require("path");
-const { pathToFileURL } = require("url");
+const Module = module.constructor;
 
+// The result ends with a slash. It is empty if the file does not exist.
 function realPath(file) {
   try {
-    return fs.realpathSync(file) + "/";
+    return require("fs").realpathSync.native(file) + "/";
   } catch {
     return "";
+  }
+}
+
+// A plain `npm install` puts packages in the working folder, which may have been deleted.
+function localFolder() {
+  try {
+    return process.cwd() + "/node_modules";
+  } catch {
+    return "";
+  }
+}
+
+// Each skill is a pair of its own folder and its packages' folder. It holds a place that lies in either.
+function skillThatHolds(places, skills) {
+  const realFolders = skills.map((skill) => skill.filter(Boolean).map(realPath).filter(Boolean));
+  for (const place of places.filter(Boolean).map(realPath)) {
+    const index = realFolders.findIndex((own) => own.some((folder) => place.startsWith(folder)));
+    if (index >= 0) return skills[index];
   }
 }
 
 // The skill that holds the script, or else the working folder, has its pins first. Other skills' come last.
 function searchFolders() {
   const skills = (process.env.SKILLBERTH_NODE_PACKAGES || "").split("\n").map((line) => line.split("\t"));
-  const holds = (place) => (skill) => skill.some((folder) => realPath(folder || "\0") && place.startsWith(realPath(folder)));
-  const clues = [process.argv[1], "."].filter(Boolean).map(realPath);
-  const owner = clues.map((place) => skills.find(holds(place))).find(Boolean);
-  const all = skills.map((skill) => skill[1]);
+  const all = skills.map((skill) => skill[1]).filter(Boolean);
+  const orderMatters = skills.length > 1 && all.length > 0;
+  const owner = orderMatters && skillThatHolds([process.argv[1], "."], skills);
   const shared = (process.env.NODE_PATH || "").split(":").filter((folder) => !all.includes(folder));
-  // A plain `npm install` puts packages in the working folder.
-  const local = realPath("node_modules").slice(0, -1);
-  return [...new Set([...(owner ? [owner[1]] : all), local, ...shared, ...all])].filter(Boolean);
+  return [...new Set([...(owner ? [owner[1]] : all), localFolder(), ...shared, ...all])].filter(Boolean);
 }
 
 const folders = searchFolders();
@@ -34,7 +48,8 @@ Module._initPaths();
 if (inherited === undefined) delete process.env.NODE_PATH;
 else process.env.NODE_PATH = inherited;
 
-const parents = folders.map((folder) => pathToFileURL(path.join(folder, "..", "script.js")).href);
+// `import` finds a folder's packages if it is told that the importing script lies beside that folder.
+const parentURLs = () => folders.filter(realPath).map((folder) => require("url").pathToFileURL(`${folder}/../script.js`).href);
 const isMissing = (error) => error.code === "ERR_MODULE_NOT_FOUND";
 
 function resolve(specifier, context, next) {
@@ -42,7 +57,7 @@ function resolve(specifier, context, next) {
     return next(specifier, context);
   } catch (error) {
     if (!isMissing(error) || /^[./#]|:/.test(specifier)) throw error;
-    for (const parentURL of parents) {
+    for (const parentURL of parentURLs()) {
       try {
         return next(specifier, { ...context, parentURL });
       } catch (other) {
@@ -57,7 +72,7 @@ if (Module.registerHooks) {
   Module.registerHooks({ resolve });
 } else if (Module.register && require("worker_threads").isMainThread) {
   // Before Node.js 22.15, a hook is asynchronous and runs in a thread of its own.
-  const source = `const parents = ${JSON.stringify(parents)}, isMissing = ${isMissing};
+  const source = `const parentURLs = () => ${JSON.stringify(parentURLs())}, isMissing = ${isMissing};
     export async ${String(resolve).replaceAll("return next", "return await next")}`;
   Module.register(`data:text/javascript,${encodeURIComponent(source)}`);
 }
