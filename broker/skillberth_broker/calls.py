@@ -6,6 +6,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +51,7 @@ class _Call:
     caller: BrokerCaller
     id: str = field(default_factory=lambda: os.urandom(6).hex())
     secrets: Sequence[str] = ()
+    judged: tuple[IntegrationState, Allowed | Refused] | None = None  # It holds until the state changes.
     asked_under: IntegrationState | None = None  # An approval holds for this state's account only.
     approved_stdin: IO[bytes] | None = None  # It is set once the user has approved the call.
     stopped: tuple[int, str] | None = None  # The exit code and cause, if the broker ended the CLI.
@@ -77,6 +79,7 @@ class Broker:
         self._state: IntegrationState | None = None
         self._configured = threading.Event()
         self._slots = threading.Semaphore(PARALLEL_CALLS)
+        self._watchers = ThreadPoolExecutor(PARALLEL_CALLS)
         self._running_folders: set[CallFolders] = set()
         self._limits = CallLimits(link)
 
@@ -117,7 +120,10 @@ class Broker:
             return Refused("Unavailable", f"This session may not use the Integration {self._integration}.")
         if state["refusal"]:
             return Refused("Unavailable", state["refusal"])
-        verdict = decision.decide(state["policy"], call.arguments, self._root_entries, self._match)
+        if call.judged is None or call.judged[0] is not state:
+            verdict = decision.decide(state["policy"], call.arguments, self._root_entries, self._match)
+            call.judged = state, verdict
+        verdict = call.judged[1]
         if isinstance(verdict, Allowed) and verdict.ask and not (may_ask or call.approved_stdin):
             return Refused(
                 "NotApproved", "The policy has changed, and this call now needs approval.", verdict.rule
@@ -172,10 +178,11 @@ class Broker:
 
     @contextmanager
     def _slot(self, caller: BrokerCaller) -> Iterator[None]:
-        caller.allow_time(QUEUE_SECONDS)
-        if not self._slots.acquire(timeout=QUEUE_SECONDS):
-            message = f"{PARALLEL_CALLS} other calls have kept the broker busy for {QUEUE_SECONDS} s."
-            raise RefusedError(Refused("Limit", message))
+        if not self._slots.acquire(blocking=False):
+            caller.allow_time(QUEUE_SECONDS)
+            if not self._slots.acquire(timeout=QUEUE_SECONDS):
+                message = f"{PARALLEL_CALLS} other calls have kept the broker busy for {QUEUE_SECONDS} s."
+                raise RefusedError(Refused("Limit", message))
         try:
             yield
         finally:
@@ -255,13 +262,12 @@ class Broker:
             if call.stopped:
                 signal_group(process, signal.SIGKILL)
 
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
+        watcher = self._watchers.submit(watch)
         try:
             yield
         finally:
             ended.set()
-            watcher.join()
+            watcher.result()
 
     def _check_disk(self, call: _Call, folders: CallFolders) -> None:
         try:

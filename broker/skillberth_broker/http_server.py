@@ -6,6 +6,7 @@ import logging
 import socket
 import socketserver
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -24,7 +25,6 @@ _log = logging.getLogger(__name__)
 
 class Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
-    daemon_threads = True
     request_queue_size = 1024
 
     def __init__(self, port: int, broker: Broker) -> None:
@@ -33,10 +33,11 @@ class Server(socketserver.ThreadingTCPServer):
         # Each buffered reply can be megabytes, and is held until its caller has read it.
         self.buffers = threading.Semaphore(PARALLEL_CALLS)
         self._connections = threading.Semaphore(_MOST_CONNECTIONS)
+        self._threads = ThreadPoolExecutor(_MOST_CONNECTIONS)  # Starting a thread would delay each call.
 
     def process_request(self, request: Any, client_address: Any) -> None:
         self._connections.acquire()  # Further callers wait in the kernel's backlog.
-        super().process_request(request, client_address)
+        self._threads.submit(self.process_request_thread, request, client_address)
 
     def shutdown_request(self, request: Any) -> None:
         super().shutdown_request(request)

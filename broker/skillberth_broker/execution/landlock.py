@@ -4,8 +4,9 @@ import ctypes
 import os
 import stat
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
+from typing import NamedTuple
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446  # amd64 and arm64 use the same numbers.
 _ASK_VERSION = _PATH_BENEATH = 1
@@ -35,8 +36,26 @@ def version() -> int:
         return 0
 
 
-def confine_thread(rules: Iterable[tuple[str, int]]) -> None:
-    """Limits this thread to the given paths and rights for good. Paths that do not exist are skipped."""
+class Rule(NamedTuple):
+    """Rights on an open file, or on everything below an open folder."""
+
+    descriptor: int
+    rights: int
+
+
+def open_rules(paths: Iterable[str], rights: int) -> Iterator[Rule]:
+    """Paths that do not exist are skipped. The caller owns the descriptors."""
+    for path in paths:
+        try:
+            descriptor = os.open(path, os.O_PATH)
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            continue
+        is_folder = stat.S_ISDIR(os.fstat(descriptor).st_mode)
+        yield Rule(descriptor, rights if is_folder else rights & _FILE_RIGHTS)
+
+
+def confine_thread(rules: Iterable[Rule]) -> None:
+    """Limits this thread to what the rules grant, for good."""
     prctl(_PR_SET_NO_NEW_PRIVS, 1)
     if not version():
         return
@@ -45,8 +64,8 @@ def confine_thread(rules: Iterable[tuple[str, int]]) -> None:
     attributes = struct.pack("=QQQ", handled, 0, scopes)
     ruleset = _call(_CREATE_RULESET, attributes, len(attributes), 0)
     try:
-        for path, rights in rules:
-            _grant(ruleset, path, rights & handled)
+        for descriptor, rights in rules:
+            _call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights & handled, descriptor), 0)
         _call(_RESTRICT_SELF, ruleset, 0)
     finally:
         os.close(ruleset)
@@ -55,19 +74,6 @@ def confine_thread(rules: Iterable[tuple[str, int]]) -> None:
 def prctl(option: int, value: int) -> None:
     if _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))) < 0:
         raise _last_error()
-
-
-def _grant(ruleset: int, path: str, rights: int) -> None:
-    try:
-        target = os.open(path, os.O_PATH | os.O_CLOEXEC)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return
-    try:
-        if not stat.S_ISDIR(os.fstat(target).st_mode):
-            rights &= _FILE_RIGHTS
-        _call(_ADD_RULE, ruleset, _PATH_BENEATH, struct.pack("=Qi", rights, target), 0)
-    finally:
-        os.close(target)
 
 
 def _call(*arguments: int | bytes | None) -> int:

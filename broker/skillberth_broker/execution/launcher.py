@@ -29,6 +29,11 @@ class Launcher:
         self._executable = executable
         self._lock = threading.Lock()
         self._running = 0
+        self._shared_rules = [
+            *landlock.open_rules((*_SYSTEM_FOLDERS, executable), landlock.RUN),
+            *landlock.open_rules(_SETTINGS, landlock.READ),
+            *landlock.open_rules(["/dev/null"], landlock.WRITE),
+        ]
         # The CLI has our uid. Without Landlock, this still keeps it out of our memory.
         landlock.prctl(_PR_SET_DUMPABLE, 0)
         landlock.prctl(_PR_SET_CHILD_SUBREAPER, 1)
@@ -71,20 +76,18 @@ class Launcher:
     def _start(
         self, arguments: Sequence[str], folder: Path, private: Path, environment: Mapping[str, str]
     ) -> Process:
-        rules = [
-            *((path, landlock.RUN) for path in (*_SYSTEM_FOLDERS, self._executable)),
-            *((path, landlock.READ) for path in (*_SETTINGS, str(private))),
-            *((path, landlock.READ) for path in {os.environ.get(name) for name in CA_VARIABLES} if path),
-            *((path, landlock.WRITE) for path in ("/dev/null", str(folder))),
-            *((f"{private}/{name}", landlock.WRITE) for name in WRITABLE),
-        ]
+        own_rules: list[landlock.Rule] = []
+        readable = [str(private), *{os.environ[name] for name in CA_VARIABLES if name in os.environ}]
+        writable = [str(folder), *(f"{private}/{name}" for name in WRITABLE)]
         result: SimpleQueue[Process | Exception] = SimpleQueue()
 
         # Landlock confines one thread and its children, so a short-lived thread starts the CLI. That is
         # safer and faster than running code between fork and exec.
         def start() -> None:
             try:
-                landlock.confine_thread(rules)
+                own_rules.extend(landlock.open_rules(readable, landlock.READ))
+                own_rules.extend(landlock.open_rules(writable, landlock.WRITE))
+                landlock.confine_thread([*self._shared_rules, *own_rules])
                 pipe = subprocess.PIPE
                 result.put(
                     subprocess.Popen(
@@ -103,6 +106,8 @@ class Launcher:
 
         threading.Thread(target=start, daemon=True).start()
         started = result.get()
+        for rule in own_rules:
+            os.close(rule.descriptor)
         if isinstance(started, Exception):
             raise started
         return started

@@ -1,13 +1,14 @@
 """Carries stdin, signals and masked output between a caller and the running CLI."""
 
+import copy
 import fcntl
 import os
 import select
 import signal
 import sys
 import termios
-import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
@@ -15,9 +16,12 @@ from typing import IO, cast
 from skillberth.masking import LineMasker
 from skillberth_broker.callers import BrokerCaller, CallerGoneError
 from skillberth_broker.execution.launcher import Process, signal_group
+from skillberth_broker.limits import PARALLEL_CALLS
 from skillberth_broker.shim import shim
 
 _GRACE_SECONDS = 1
+
+_exit_waiters = ThreadPoolExecutor(PARALLEL_CALLS)
 
 
 class Streams:
@@ -39,27 +43,27 @@ class Streams:
         self._has_stored_stdin = stored_stdin is not None
         next_input = (lambda first: stored_stdin.read(shim.CHUNK)) if stored_stdin else caller.next_input
         self._input = _Input(stdin, next_input, self._poll)
+        masker = LineMasker(secrets)
         self._outputs = {
-            pipe.fileno(): (kind, LineMasker(secrets))
-            for pipe, kind in ((stdout, shim.STDOUT), (stderr, shim.STDERR))
+            stdout.fileno(): (shim.STDOUT, masker),
+            stderr.fileno(): (shim.STDERR, copy.copy(masker)),
         }
 
     def relay(self) -> None:
         """Returns once the CLI has exited and its output is passed on. The process is not reaped yet."""
         exited, exit_writer = os.pipe()
-        waiter = threading.Thread(target=self._await_exit, args=(exit_writer,), daemon=True)
-        waiter.start()
+        waiter = _exit_waiters.submit(self._await_exit, exit_writer)
         try:
             self._relay_until(exited)
             self._input.finish()
             self._drain()
         except CallerGoneError:
             signal_group(self._process, signal.SIGTERM)
-            waiter.join(_GRACE_SECONDS)
+            wait([waiter], _GRACE_SECONDS)
             raise
         finally:
             signal_group(self._process, signal.SIGKILL)
-            waiter.join()
+            waiter.result()
             os.close(exited)
 
     def _await_exit(self, exit_writer: int) -> None:

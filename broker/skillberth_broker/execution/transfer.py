@@ -21,7 +21,7 @@ def find_inputs(arguments: Sequence[str], caller: BrokerCaller) -> list[PathLook
     if len(paths) > _MOST_PATHS:
         return Refused("Limit", f"One call may have at most {_MOST_PATHS} different values. Split it.")
     inputs = []
-    for found in caller.look_up(paths):
+    for found in caller.look_up(paths) if paths else ():
         reason = _reason_to_refuse(found)
         if reason and found.path in named:
             return Refused("Path", f"{found.path} {reason}")
