@@ -128,7 +128,7 @@ class Connection:
         return False
 
     async def _begin_inspection(self, inspection: Inspection | KeyCalls, record: CallRecord) -> bool:
-        tls = self._context.tls_for(inspection.destination.host)
+        tls = await self._context.tls_for(inspection.destination.host)
         await self._client.accept_tunnel()
         try:
             await self._client.writer.start_tls(tls, ssl_handshake_timeout=CONNECT_SECONDS)

@@ -1,7 +1,7 @@
 """What all connections of one proxy work with."""
 
 import ssl
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
 from skillberth_broker.keeper_link import KeeperConnection
@@ -15,6 +15,6 @@ class ProxyContext:
     link: KeeperConnection
     limits: CallLimits
     upstream: Upstream
-    knows_login: Callable[[bytes | None], bool]  # is given the header Proxy-Authorization
-    tls_for: Callable[[str], ssl.SSLContext]  # gives the certificate with which to answer for a host
+    knows_login: Callable[[bytes | None], bool]  # It is given the header Proxy-Authorization.
+    tls_for: Callable[[str], Awaitable[ssl.SSLContext]]  # It gives the certificate to answer with for a host.
     routes: Routes = field(default_factory=lambda: Routes(None, {}))

@@ -1,6 +1,7 @@
 """Carries one request to a server and its reply back, with credentials masked on the way back."""
 
 import asyncio
+import copy
 import zlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
@@ -23,53 +24,79 @@ class ServerGoneError(Exception):
     """The server closed the connection without a reply."""
 
 
-class Exchange:
-    """Both directions run at once, because a server may reply before it has read the whole request."""
+class ReplySecrets:
+    """What to mask in replies. A connection keeps it, because building a masker costs more than a reply."""
 
+    def __init__(self, values: Sequence[str] = ()) -> None:
+        self.values = values
+        # Masks as long as what they hide keep Content-Length and Content-Range true.
+        self._unused_masker = LineMasker(values, keep_length=True)
+
+    def updated(self, values: Sequence[str]) -> "ReplySecrets":
+        return self if values == self.values else ReplySecrets(values)
+
+    def new_masker(self) -> LineMasker:
+        return copy.copy(self._unused_masker)
+
+
+NO_SECRETS = ReplySecrets()
+
+
+class Exchange:
     def __init__(
         self,
         client: Peer,
         server: Peer,
         record: CallRecord,
-        secrets: Sequence[str] = (),
+        secrets: ReplySecrets = NO_SECRETS,
         *,
         keep_cookies: bool = False,
     ) -> None:
         self._client, self._server, self._record = client, server, record
-        self._secrets = secrets
-        self._keep_cookies = keep_cookies or not secrets
-        # Masks as long as what they hide keep Content-Length and Content-Range true.
-        self._masker = LineMasker(secrets, keep_length=True)
+        self._secrets, self._masker = secrets.values, secrets.new_masker()
+        self._keep_cookies = keep_cookies or not secrets.values
 
     async def run(
         self, request: Request, head: h11.Request, body: AsyncIterator[bytes], seconds: float
     ) -> None:
         """The reply must begin within `seconds` of the end of the request."""
-        await first_of(self._send_request(head, body, seconds), self._pass_reply(request))
+        if request.has_body:
+            # Both directions run at once, because a server may reply before it has read the whole body.
+            await first_of(self._send_and_keep_time(head, body, seconds), self._pass_reply(request))
+        else:
+            await self._send_request(head, body)
+            await self._pass_reply(request, seconds)
+            await asyncio.sleep(0)  # uvloop writes the reply only now, and it need not wait for the audit.
         if self._record.status == _SWITCHING_PROTOCOLS:
             await self._relay_websocket()
         elif request.has_body and request.method in ("GET", "HEAD"):
             # A server that ignores such a body would read it as the start of the next request.
             self._server.close()
 
-    async def _send_request(self, head: h11.Request, body: AsyncIterator[bytes], seconds: float) -> None:
+    async def _send_and_keep_time(
+        self, head: h11.Request, body: AsyncIterator[bytes], seconds: float
+    ) -> None:
         """Never returns, so that only the reply or a failure ends the exchange."""
-        await self._send(head)
-        async for piece in body:
-            self._record.sent += len(piece)
-            await self._send(h11.Data(piece))
-        await self._send(h11.EndOfMessage())
+        await self._send_request(head, body)
         await asyncio.sleep(seconds)
         if self._record.status is None:
             raise TimeoutError
         await asyncio.Future()
 
+    async def _send_request(self, head: h11.Request, body: AsyncIterator[bytes]) -> None:
+        await self._send(head)
+        async for piece in body:
+            self._record.sent += len(piece)
+            await self._send(h11.Data(piece))
+        await self._send(h11.EndOfMessage())
+
     async def _send(self, event: h11.Event) -> None:
         with suppress(ConnectionError):  # A server that stops reading says why in its reply.
             await self._server.send(event)
 
-    async def _pass_reply(self, request: Request) -> None:
-        reply = await self._receive_reply(request)
+    async def _pass_reply(self, request: Request, seconds: float | None = None) -> None:
+        async with asyncio.timeout(seconds):
+            reply = await self._receive_reply(request)
         # A session cookie is a credential as well, and one that could not be masked.
         dropped = [] if self._keep_cookies else [b"set-cookie"]
         if isinstance(reply, h11.InformationalResponse):
@@ -129,6 +156,8 @@ class Exchange:
         return list(zip(lines[::2], lines[1::2], strict=False))
 
     def _masked_whole(self, data: bytes) -> bytes:
+        if self._masker.finds_nothing_in(data):
+            return data
         return self._masker.feed(data) + self._masker.flush()
 
 

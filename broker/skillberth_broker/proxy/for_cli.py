@@ -51,5 +51,5 @@ class CliProxy:
             self._logins.discard(header)
 
 
-def _no_tls(host: str) -> ssl.SSLContext:
+async def _no_tls(host: str) -> ssl.SSLContext:
     raise AssertionError("these routes have no Integration, so nothing is inspected")

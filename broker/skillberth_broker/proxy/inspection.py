@@ -17,7 +17,7 @@ from skillberth_broker.policy.revocation import withdraws_access
 from skillberth_broker.policy.verdicts import Allowed, Refused, RefusedError
 from skillberth_broker.proxy import messages
 from skillberth_broker.proxy.context import ProxyContext
-from skillberth_broker.proxy.exchange import Exchange, request_body
+from skillberth_broker.proxy.exchange import NO_SECRETS, Exchange, request_body
 from skillberth_broker.proxy.kept_server import KeptServer
 from skillberth_broker.proxy.messages import Request
 from skillberth_broker.proxy.records import CallRecord
@@ -31,6 +31,7 @@ class Inspection:
         self.integration, self.destination = route.integration, destination
         self._context, self._route = context, route
         self._server = KeptServer(context, route, destination)
+        self._secrets = NO_SECRETS
         self._opened_under: IntegrationState | None = None
         self._call: tuple[Request, Allowed] | None = None
         self._pending: PendingCall | None = None
@@ -135,12 +136,11 @@ class Inspection:
             raise ConnectionResetError
         secrets = []
         if http["auth"] and (credentials := state["credentials"]):
-            request, secrets = (
-                messages.with_credential(request, http["auth"], credentials["env"]),
-                credentials["mask"],
-            )
+            request = messages.with_credential(request, http["auth"], credentials["env"])
+            secrets = credentials["mask"]
+        self._secrets = self._secrets.updated(secrets)
         record.begin()
-        exchange = Exchange(client, server, record, secrets)
+        exchange = Exchange(client, server, record, self._secrets)
         await exchange.run(request, request.to_event(), body, state["policy"]["timeoutSeconds"])
 
 

@@ -8,7 +8,7 @@ from skillberth.protocol import KeyState
 from skillberth_broker.policy.verdicts import Allowed
 from skillberth_broker.proxy import messages, swapping
 from skillberth_broker.proxy.context import ProxyContext
-from skillberth_broker.proxy.exchange import Exchange, request_body
+from skillberth_broker.proxy.exchange import NO_SECRETS, Exchange, request_body
 from skillberth_broker.proxy.kept_server import KeptServer
 from skillberth_broker.proxy.records import CallRecord
 from skillberth_broker.proxy.routes import Direct, Named
@@ -26,6 +26,7 @@ class KeyCalls:
         self.destination = destination
         self._context, self._route = context, route
         self._server = KeptServer(context, route, destination)
+        self._secrets = NO_SECRETS
         self._in_use: dict[str, KeyState] = {}
 
     async def call(self, client: Peer, event: h11.Request, record: CallRecord) -> None:
@@ -42,8 +43,8 @@ class KeyCalls:
                 raise ConnectionResetError
             record.begin()
             # Every key of the host is masked, because a reply can repeat what an earlier call carried.
-            secrets = [key["value"] for key in keys.values()]
-            exchange = Exchange(client, server, record, secrets, keep_cookies=not used)
+            self._secrets = self._secrets.updated([key["value"] for key in keys.values()])
+            exchange = Exchange(client, server, record, self._secrets, keep_cookies=not used)
             await exchange.run(request, request.to_event(), request_body(client), IDLE_SECONDS)
         finally:
             self._in_use = {}

@@ -175,6 +175,7 @@ def test_a_renewed_token_or_an_unrelated_rule_leaves_a_call_alone_and_holds_for_
 def test_a_silent_server_costs_the_policys_timeout(http, client):
     http.grant(timeoutSeconds=0.2)
     assert client.get("/silence").status_code == 504
+    assert client.post("/silence", content=b"a body").status_code == 504
     assert client.get("/").status_code == 200
 
 

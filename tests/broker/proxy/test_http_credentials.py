@@ -3,9 +3,11 @@
 import base64
 import ssl
 
+import httpx
 import pytest
 import trustme
 
+from skillberth import protocol
 from skillberth.net import dialer
 from skillberth.net.http1 import Peer
 from tests.support.broker import TOKEN
@@ -173,3 +175,30 @@ def test_the_credential_is_in_no_log_and_no_event(http, client):
     http.raw("GET /x?secret=of-the-query HTTP/1.1\nbad header\n\n")
     written = (http.broker.root / "log").read_text() + str(http.broker.events)
     assert [text for text in (TOKEN, "of-the-query", "of-the-body") if text in written] == []
+
+
+def test_a_token_that_is_renewed_on_an_open_connection_is_masked_too(http, client):
+    streams = set()
+    for token in (TOKEN, "renewed-0a1b2c3d4e5f"):
+        tickets = http.integration(token=token)
+        tickets["credentials"]["signIn"] = "the same account"
+        http.grant({"tickets": tickets})
+        reply = client.get("/echo")
+        assert http.api.seen[-1].headers["Authorization"] == f"Bearer {token}"
+        assert token not in reply.text
+        streams.add(reply.extensions["network_stream"])
+    assert len(streams) == 1
+
+
+def test_a_certificate_that_cannot_be_made_fails_only_that_connection(http):
+    host, key = f"new.api.test:{http.api.port}", http.broker.root / protocol.POD_CA_FOLDER / "tls.key"
+    http.grant(hosts=[host])
+    away = key.rename(key.with_name("away"))
+    try:
+        with http.client() as client, pytest.raises(httpx.ProxyError, match=r"502.*no certificate for new"):
+            client.get(f"https://{host}/tickets")
+    finally:
+        away.rename(key)
+    assert not http.api.seen
+    with http.client() as client:
+        assert client.get(f"https://{host}/tickets").status_code == 200
