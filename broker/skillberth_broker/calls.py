@@ -6,7 +6,6 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,7 +19,7 @@ from skillberth_broker.answers import provider_answer
 from skillberth_broker.approvals import ABANDONED, REVOKED
 from skillberth_broker.callers import BrokerCaller, CallerGoneError, PathLookup
 from skillberth_broker.cli_network import CliNetwork
-from skillberth_broker.execution import held_calls, transfer
+from skillberth_broker.execution import held_calls, threads, transfer
 from skillberth_broker.execution.disk import disk_excess
 from skillberth_broker.execution.launcher import Launcher, Process, signal_group
 from skillberth_broker.execution.private_files import PrivateFiles
@@ -79,7 +78,6 @@ class Broker:
         self._state: IntegrationState | None = None
         self._configured = threading.Event()
         self._slots = threading.Semaphore(PARALLEL_CALLS)
-        self._watchers = ThreadPoolExecutor(PARALLEL_CALLS)
         self._running_folders: set[CallFolders] = set()
         self._limits = CallLimits(link)
 
@@ -262,7 +260,7 @@ class Broker:
             if call.stopped:
                 signal_group(process, signal.SIGKILL)
 
-        watcher = self._watchers.submit(watch)
+        watcher = threads.start(watch)
         try:
             yield
         finally:

@@ -6,7 +6,6 @@ import logging
 import socket
 import socketserver
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -14,6 +13,7 @@ from typing import Any
 
 from skillberth_broker.callers import EXEC_OUTPUT_LIMIT, BufferedCaller, CallerGoneError, ShimCaller
 from skillberth_broker.calls import Broker
+from skillberth_broker.execution import threads
 from skillberth_broker.limits import PARALLEL_CALLS, QUEUE_SECONDS
 from skillberth_broker.shim import shim
 
@@ -33,11 +33,10 @@ class Server(socketserver.ThreadingTCPServer):
         # Each buffered reply can be megabytes, and is held until its caller has read it.
         self.buffers = threading.Semaphore(PARALLEL_CALLS)
         self._connections = threading.Semaphore(_MOST_CONNECTIONS)
-        self._threads = ThreadPoolExecutor(_MOST_CONNECTIONS)  # Starting a thread would delay each call.
 
     def process_request(self, request: Any, client_address: Any) -> None:
         self._connections.acquire()  # Further callers wait in the kernel's backlog.
-        self._threads.submit(self.process_request_thread, request, client_address)
+        threads.start(lambda: self.process_request_thread(request, client_address))
 
     def shutdown_request(self, request: Any) -> None:
         super().shutdown_request(request)

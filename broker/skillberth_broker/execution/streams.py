@@ -8,20 +8,18 @@ import signal
 import sys
 import termios
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, cast
 
 from skillberth.masking import LineMasker
 from skillberth_broker.callers import BrokerCaller, CallerGoneError
+from skillberth_broker.execution import threads
 from skillberth_broker.execution.launcher import Process, signal_group
-from skillberth_broker.limits import PARALLEL_CALLS
 from skillberth_broker.shim import shim
 
 _GRACE_SECONDS = 1
-
-_exit_waiters = ThreadPoolExecutor(PARALLEL_CALLS)
 
 
 class Streams:
@@ -52,7 +50,7 @@ class Streams:
     def relay(self) -> None:
         """Returns once the CLI has exited and its output is passed on. The process is not reaped yet."""
         exited, exit_writer = os.pipe()
-        waiter = _exit_waiters.submit(self._await_exit, exit_writer)
+        waiter = threads.start(lambda: self._await_exit(exit_writer))
         try:
             self._relay_until(exited)
             self._input.finish()
