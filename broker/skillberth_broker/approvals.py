@@ -17,8 +17,8 @@ from skillberth.protocol import ApprovalDecision, ApprovalRequest, ApprovalWithd
 from skillberth_broker.policy.verdicts import Refused, RefusedError
 
 MOST_WAITING = 8
-MOST_CONTENT_BYTES = 64 << 20  # of the body, or of stdin, of one waiting call
-LONGEST_SUMMARY = 128 << 10  # in bytes of JSON
+MOST_CONTENT_BYTES = 64 << 20  # This limits the body, or the stdin, of one waiting call.
+LONGEST_SUMMARY = 128 << 10  # It is counted in bytes of JSON.
 
 _SHOWN_BYTES = 8 << 10
 

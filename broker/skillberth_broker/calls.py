@@ -20,11 +20,11 @@ from skillberth_broker.approvals import ABANDONED, REVOKED
 from skillberth_broker.callers import BrokerCaller, CallerGoneError, PathLookup
 from skillberth_broker.cli_network import CliNetwork
 from skillberth_broker.execution import held_calls, threads, transfer
+from skillberth_broker.execution.call_folders import CallFolders
 from skillberth_broker.execution.disk import disk_excess
 from skillberth_broker.execution.launcher import Launcher, Process, signal_group
 from skillberth_broker.execution.private_files import PrivateFiles
 from skillberth_broker.execution.streams import Streams
-from skillberth_broker.execution.workspace import CallFolders
 from skillberth_broker.keeper_link import KeeperConnection
 from skillberth_broker.limits import PARALLEL_CALLS, QUEUE_SECONDS, CallLimits
 from skillberth_broker.policy import decision

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from skillberth import features
 from skillberth.errors import SkillberthError
+from skillberth_broker.execution.call_folders import CallFolders
 from skillberth_broker.execution.folders import make_folder
 from skillberth_broker.execution.launcher import Launcher
-from skillberth_broker.execution.workspace import CallFolders
 from skillberth_broker.install import find_command
 
 _SECONDS = 30
@@ -21,9 +21,9 @@ _TERMINATION_LOG = "/dev/termination-log"
 def probe(command: str, arguments: Sequence[str]) -> None:
     launcher = Launcher(find_command(command))
     line = " ".join([command, *arguments])
-    with tempfile.TemporaryDirectory() as root, CallFolders(Path(root)) as workspace:
+    with tempfile.TemporaryDirectory() as root, CallFolders(Path(root)) as folders:
         try:
-            with launcher.run(arguments, workspace.folder, make_folder(Path(root)), {}, {}) as process:
+            with launcher.run(arguments, folders.folder, make_folder(Path(root)), {}, {}) as process:
                 output = b"\n".join(process.communicate(timeout=_SECONDS)).decode(errors="replace").strip()
         except subprocess.TimeoutExpired:
             raise SkillberthError(f"`{line}` did not end within {_SECONDS} s") from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from skillberth_broker.execution.workspace import MOST_FILES, CallFolders
+from skillberth_broker.execution.call_folders import MOST_FILES, CallFolders
 from skillberth_broker.limits import PARALLEL_CALLS
 
 CALL_BYTES = 512 << 20

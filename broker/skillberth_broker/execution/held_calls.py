@@ -9,7 +9,7 @@ from typing import IO
 
 from skillberth_broker.approvals import MOST_CONTENT_BYTES, PendingCall, describe_content, visible
 from skillberth_broker.callers import BrokerCaller, PathLookup
-from skillberth_broker.execution.workspace import CallFolders
+from skillberth_broker.execution.call_folders import CallFolders
 from skillberth_broker.policy.verdicts import Refused, RefusedError
 from skillberth_broker.shim import shim
 

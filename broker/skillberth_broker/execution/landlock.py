@@ -15,7 +15,7 @@ _PR_SET_NO_NEW_PRIVS = 38
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _REMOVE_DIR, _REMOVE_FILE = (1 << bit for bit in range(6))
 _MAKE_DIR, _MAKE_REGULAR, _REFER, _TRUNCATE = (1 << bit for bit in (7, 8, 13, 14))
 _FILE_RIGHTS = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE
-# Each version of the kernel's interface knows this many rights. It denies those that are not granted.
+# The key is a version of the kernel's interface, and the value is how many rights it knows.
 _KNOWN_RIGHTS = {1: 13, 2: 14, 3: 15, 5: 16}
 _SCOPES_VERSION, _SIGNALS_AND_ABSTRACT_SOCKETS = 6, 3
 

@@ -26,7 +26,7 @@ class PrivateFiles:
     def use(self, files: Mapping[str, str]) -> Iterator[Path]:
         with self._lock:
             if self._current is None or self._files != files:
-                self._retire()
+                self._drop_current()
                 self._current, self._files = _write(self._root, files), files
             folder = self._current
             self._running_calls[folder] += 1
@@ -41,9 +41,9 @@ class PrivateFiles:
     def forget(self) -> None:
         """Drops the files, and `data` too, since it may hold what the CLI derived from the old credential."""
         with self._lock:
-            self._retire()
+            self._drop_current()
 
-    def _retire(self) -> None:
+    def _drop_current(self) -> None:
         folder, self._current, self._files = self._current, None, {}
         if folder:
             self._remove_if_unused(folder)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from skillberth.masking import BlindMasker
 from skillberth_broker.callers import BrokerCaller, PathLookup
-from skillberth_broker.execution.workspace import CallFolders
+from skillberth_broker.execution.call_folders import CallFolders
 from skillberth_broker.policy.arguments import named_paths, quoted_paths
 from skillberth_broker.policy.verdicts import Refused
 from skillberth_broker.shim import shim
@@ -42,23 +42,23 @@ def _reason_to_refuse(found: PathLookup) -> str | None:
     return None
 
 
-def copy_in(found: Sequence[PathLookup], caller: BrokerCaller, workspace: CallFolders) -> None:
+def copy_in(found: Sequence[PathLookup], caller: BrokerCaller, folders: CallFolders) -> None:
     for entry in found:
         if entry.kind == shim.IS_FILE:
-            workspace.add_file(entry.path, entry.modified_ns, caller.fetch(entry))
+            folders.add_file(entry.path, entry.modified_ns, caller.fetch(entry))
         elif entry.kind == shim.IS_EMPTY_FOLDER:
-            workspace.add_folder(entry.path)
+            folders.add_folder(entry.path)
         elif entry.kind == shim.IS_NEW:
-            workspace.add_folder(os.path.dirname(entry.path))
-    workspace.note_inputs()
+            folders.add_folder(os.path.dirname(entry.path))
+    folders.remember_inputs()
 
 
 def copy_out(
-    found: Sequence[PathLookup], caller: BrokerCaller, workspace: CallFolders, secrets: Sequence[str]
+    found: Sequence[PathLookup], caller: BrokerCaller, folders: CallFolders, secrets: Sequence[str]
 ) -> list[str]:
     """Sends new and changed files to the sandbox, and returns notices about those that need one."""
     notices, written = [], []
-    for path, status in workspace.results():
+    for path, status in folders.results():
         written.append(path)
         masker = BlindMasker(secrets)
         if stat.S_ISDIR(status.st_mode):
@@ -68,7 +68,7 @@ def copy_out(
         elif masker.feed(os.fsencode(path)) + masker.flush() != os.fsencode(path):
             notices.append(f"{path} was not copied back, because its name holds the credential.")
         elif not caller.return_file(
-            path, status.st_mode & 0o777, status.st_mtime_ns, _read(workspace, path, masker)
+            path, status.st_mode & 0o777, status.st_mtime_ns, _read(folders, path, masker)
         ):
             notices.append(f"{path} was discarded, because /v1/exec returns no files. Use the shim.")
         elif masker.count:
@@ -82,8 +82,8 @@ def copy_out(
     return notices
 
 
-def _read(workspace: CallFolders, path: str, masker: BlindMasker) -> Iterator[bytes]:
-    with open(os.open(workspace.work / path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+def _read(folders: CallFolders, path: str, masker: BlindMasker) -> Iterator[bytes]:
+    with open(os.open(folders.work / path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         while chunk := file.read(shim.CHUNK):
             yield masker.feed(chunk)
     yield masker.flush()

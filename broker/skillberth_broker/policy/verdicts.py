@@ -25,7 +25,7 @@ class Allowed:
     """The call may run. With `ask`, it must first be approved by its user."""
 
     rule: str
-    words: int = 0  # how many arguments of a command line are the command's name
+    words: int = 0  # This many arguments of a command line are the command's name.
     ask: bool = False
 
     @property

@@ -31,9 +31,9 @@ class Connection:
     def __init__(self, context: ProxyContext, streams: Streams) -> None:
         self._context = context
         self._client = Peer(h11.SERVER, streams)
-        self._server: Peer | None = None  # of a tunnel or a plain request
+        self._server: Peer | None = None  # Only a tunnel or a plain request sets it.
         self._inspection: Inspection | KeyCalls | None = None
-        self._permitted: tuple[Routes, Endpoint] | None = None  # what let it reach its destination
+        self._permitted: tuple[Routes, Endpoint] | None = None  # These routes opened this destination.
         self._record: CallRecord | None = None
 
     async def serve(self) -> None:

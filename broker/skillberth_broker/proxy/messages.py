@@ -240,7 +240,7 @@ def _without(headers: Headers, names: Collection[bytes]) -> Headers:
 
 
 def _canonical(name: bytes) -> bytes:
-    """CGI and its heirs cannot tell an underscore or a dot in a header's name from a hyphen."""
+    """Servers that follow CGI cannot tell an underscore or a dot in a header's name from a hyphen."""
     return name.lower().translate(_AS_HYPHENS)
 
 

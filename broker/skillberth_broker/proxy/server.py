@@ -35,7 +35,7 @@ class ProxyServer:
         connection = Connection(self._context, (reader, writer))
         try:
             if len(self._connections) >= MOST_CONNECTIONS:
-                await _turn_away(Peer(h11.SERVER, (reader, writer)))
+                await _refuse_as_too_many(Peer(h11.SERVER, (reader, writer)))
                 return
             self._connections.add(connection)
             # A client that leaves takes its call with it, also one that is still waiting for approval.
@@ -51,7 +51,7 @@ class ProxyServer:
             writer.close()
 
 
-async def _turn_away(client: Peer) -> None:
+async def _refuse_as_too_many(client: Peer) -> None:
     message = f"The sandbox has {MOST_CONNECTIONS} connections open through its proxy. Close some first."
     with suppress(h11.ProtocolError):
         await client.receive_head(1)

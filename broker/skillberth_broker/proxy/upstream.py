@@ -55,7 +55,7 @@ class Upstream:
             await writer.start_tls(
                 _trusting(ca_bundle), server_hostname=destination.host, ssl_handshake_timeout=CONNECT_SECONDS
             )
-            if await _has_spoken(reader):
+            if await _has_sent_data(reader):
                 raise DialError(f"{destination} sent data before it was asked; that may be forged")
         except BaseException as error:
             writer.close()
@@ -84,7 +84,7 @@ class Upstream:
         raise DialError(f"the egress proxy does not answer; try again, or {fix}")
 
 
-async def _has_spoken(reader: asyncio.StreamReader) -> bool:
+async def _has_sent_data(reader: asyncio.StreamReader) -> bool:
     """Bytes from before a handshake stay in the reader, where they would pass for the server's own."""
     with suppress(TimeoutError):
         async with asyncio.timeout(0):

@@ -38,7 +38,7 @@ class CallFolders:
             file.writelines(chunks)
         os.utime(self.work / path, ns=(modified_ns, modified_ns))
 
-    def note_inputs(self) -> None:
+    def remember_inputs(self) -> None:
         """Remembers the files that came from the sandbox, so that they are sent back only if they change."""
         self._given = {path: _identity(status) for path, status in entries(self.work)}
 
