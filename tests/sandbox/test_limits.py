@@ -244,8 +244,8 @@ def process(pid, *, threads=1, memory=0):
 def test_many_small_processes_are_killed_as_one_command_and_a_tiny_command_never():
     full = memory_limit.MemoryUse(1024 * MIB, 1024 * MIB)
     commands = {"server": [process(2, memory=200)], "many": [process(n, memory=4) for n in range(3, 200)]}
-    assert memory_limit.choose_victim(commands, full) == ("many", None)
-    assert memory_limit.choose_victim({"rm": [process(2, memory=3)]}, full) is None
+    assert memory_limit.choose_to_kill(commands, full) == ("many", None)
+    assert memory_limit.choose_to_kill({"rm": [process(2, memory=3)]}, full) is None
 
 
 def test_the_fewest_commands_are_killed_for_the_reserve_and_of_equals_not_the_running_one():

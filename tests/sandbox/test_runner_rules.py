@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from skillberth_sandbox import runner
 from skillberth_sandbox.install import install
 from skillberth_sandbox.runner import environment, limit_errors, shells
-from skillberth_sandbox.runner.output import Capped
+from skillberth_sandbox.runner.output import CappedOutput
+from skillberth_sandbox.runner.preparing import failures
 
 
 @pytest.mark.parametrize(
@@ -46,6 +47,20 @@ def test_the_installs_authorities_are_added_to_the_images(tmp_path):
     assert (environment.trust_certificates(given), bundle.stat().st_mtime) == (env, 0)
 
 
+def test_a_python_environment_that_was_left_half_made_is_finished(tmp_path):
+    environment.make_virtual_environment(str(tmp_path))
+    (tmp_path / ".venv/pyvenv.cfg").unlink()
+    environment.make_virtual_environment(str(tmp_path))
+    command = [tmp_path / ".venv/bin/python", "-c", "import sys; print(sys.prefix)"]
+    assert subprocess.check_output(command, text=True, timeout=60).strip() == str(tmp_path / ".venv")
+
+
+@pytest.mark.parametrize(("code", "cause"), [(errno.EDQUOT, "NO_DISK"), (errno.EACCES, "OTHER")])
+def test_an_install_blames_the_disk_for_its_error_and_not_for_a_packages_name(code, cause):
+    error = OSError(code, os.strerror(code), "/packages/diskcache-5.6.dist-info")
+    assert failures.from_system_error(error).cause.name == cause
+
+
 def test_node_is_told_to_use_a_proxy_only_if_there_is_one():
     assert environment.for_commands({"https_proxy": "http://proxy.test"})["NODE_USE_ENV_PROXY"] == "1"
     assert "NODE_USE_ENV_PROXY" not in environment.for_commands({"https_proxy": ""})
@@ -54,7 +69,7 @@ def test_node_is_told_to_use_a_proxy_only_if_there_is_one():
 @settings(derandomize=True, max_examples=50, deadline=None)
 @given(st.lists(st.text("ab \n", max_size=20)), st.integers(1, 60))
 def test_capped_output_is_whole_or_a_true_start_and_end(pieces, limit):
-    capped, whole = Capped(limit), "".join(pieces)
+    capped, whole = CappedOutput(limit), "".join(pieces)
     for piece in pieces:
         capped.add(piece.encode())
     assert capped.truncated == (len(whole) > limit)
@@ -70,7 +85,7 @@ def test_capped_output_is_whole_or_a_true_start_and_end(pieces, limit):
 @pytest.mark.parametrize(("printed", "secret"), [("AB CD EF", "AB CD EF"), ("QUJDREVG", "ABCDEF")])
 def test_a_cut_never_leaves_part_of_a_secret(printed, secret):
     for limit in range(1, 100):
-        capped = Capped(limit, [secret])
+        capped = CappedOutput(limit, [secret])
         capped.add(f"x {printed} y\n".encode() * 20)
         assert not any(map(str.isupper, capped.text().replace(printed, "")))
 
@@ -124,7 +139,7 @@ def test_an_image_without_python_exits_127_and_says_so(tmp_path):
 
 def test_the_runner_is_python_39_and_needs_only_the_standard_library():
     imported = set()
-    for file in Path(runner.__file__).parent.glob("*.py"):
+    for file in Path(runner.__file__).parent.rglob("*.py"):
         for node in ast.walk(ast.parse(file.read_text(), feature_version=(3, 9))):
             if isinstance(node, ast.Import):
                 imported |= {alias.name for alias in node.names}

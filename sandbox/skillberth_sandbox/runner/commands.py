@@ -13,7 +13,7 @@ from . import wire
 from .call import RunnerCall
 from .context import DEADLINE_EXIT_CODE, RunnerContext, remarks
 from .job import Ending, Job, Sink
-from .output import Capped
+from .output import CappedOutput
 from .preparing.preparer import OnProgress, Prepared
 from .process_table import COMMAND_VARIABLE
 from .request import MAX_ARGUMENT, CommandRequest
@@ -83,7 +83,7 @@ def execute(context: RunnerContext, call: RunnerCall) -> None:
     execution = _Execution(context, call)
     command = execution.command
     secrets = [value for value in command.env.values() if value]
-    stdout, stderr = Capped(command.max_output, secrets), Capped(command.max_output, secrets)
+    stdout, stderr = CappedOutput(command.max_output, secrets), CappedOutput(command.max_output, secrets)
     with execution.started() as job:
         outcome, last_lines = execution.finish(job, stdout.add, stderr.add)
     result = {

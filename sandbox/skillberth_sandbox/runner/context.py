@@ -10,7 +10,7 @@ from . import names
 from .job import Ending, Job
 from .limits import Limits
 from .other_hosts import OtherHosts
-from .output import Drain
+from .output import OutputDiscarder
 from .preparing.preparer import Preparer
 from .processes import Processes
 from .request import CallError, CommandRequest
@@ -29,7 +29,7 @@ class RunnerContext:
         self.processes = Processes()
         self.limits = Limits(self.processes, limits, cgroup, [workspace, env["HOME"], "/tmp", "/dev/shm"])
         self.preparer = Preparer(env, skills, workspace, self.processes, self.limits)
-        self._drain = Drain()
+        self._discarder = OutputDiscarder()
         shells = [f"{folder}/bash" for folder in ("/bin", "/usr/bin", "/usr/local/bin")]
         bash = next((shell for shell in shells if os.access(shell, os.X_OK)), None)
         # Bash takes a socket on standard input for a remote login, and would read ~/.bashrc.
@@ -45,7 +45,7 @@ class RunnerContext:
         merged: bool = False,
     ) -> Job:
         start = partial(
-            Job, self.processes, self._drain, argv, env, folder, socket_input=socket_input, merged=merged
+            Job, self.processes, self._discarder, argv, env, folder, socket_input=socket_input, merged=merged
         )
         try:
             return start()

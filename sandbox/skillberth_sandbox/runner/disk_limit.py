@@ -30,7 +30,8 @@ _LARGE_FILES = 4096  # A file is large if no more than this many of its size fit
 _BLOCK = 4096
 _FASTEST_WRITER = 2048 * MIB  # Bytes a second.
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.01, 0.25
-_FALSE_ALARM_WAIT, _ASLEEP_SECONDS = 1.0, 2.0
+_FALSE_ALARM_WAIT = 1.0  # This is the longest pause after a measurement that found no growth.
+_UNCHECKED_SECONDS = 2.0  # An estimate that is older shows that the checks had stopped.
 _ROUTINE_SECONDS = 5.0
 _ROUTINE_FACTOR = 50  # Routine measurements take at most one part in this many of the time.
 _IDLE_FACTOR = 1000  # The same, for measurements while no process seems to have run.
@@ -60,7 +61,7 @@ class Quota(NamedTuple):
         return f"{size_text(used)} of {size_text(self.limit)} in {', '.join(self.folders)}"
 
 
-class _Effort(NamedTuple):
+class _Activity(NamedTuple):
     """What a command's processes have done since they started."""
 
     written: int
@@ -83,7 +84,7 @@ class DiskLimit:
         self._growth = 0  # The estimate of what was written since the last measurement.
         self._output = _known_output()  # As of the last measurement.
         self._safe_at = time.time()  # When the estimate last showed that no writer had to be stopped.
-        self._efforts: dict[str, _Effort] = {}
+        self._activities: dict[str, _Activity] = {}
         self._unexplained = False  # The last growth past a limit had no writer that could be found.
         self._used_since = False
         self._measured_at, self._duration = time.monotonic(), 0.0
@@ -99,7 +100,7 @@ class DiskLimit:
         self._used_since = bool(self._quotas)
         with self._estimating:
             # Checks stop while nothing runs here, so what was written since then came from other Pods.
-            if time.monotonic() > self._estimated_at + _ASLEEP_SECONDS and not self._measuring.locked():
+            if time.monotonic() > self._estimated_at + _UNCHECKED_SECONDS and not self._measuring.locked():
                 self._free, self._estimated_at = self._free_space(), time.monotonic()
 
     def end_command(self, command: str) -> None:
@@ -157,14 +158,14 @@ class DiskLimit:
         waited = time.monotonic() - self._measured_at
         routine = waited > max(_ROUTINE_SECONDS, _ROUTINE_FACTOR * self._duration)
         if room < 0 or routine:
-            active = self._used_since or _efforts(self._processes.by_command()) != self._efforts
+            active = self._used_since or _activities(self._processes.by_command()) != self._activities
             if active or (room < 0 and waited > _IDLE_FACTOR * self._duration):
                 with self._measuring:
                     fullest = self._least_room()
                     self._enforce()
                 if self._least_room() < fullest:
                     return _SHORTEST_WAIT
-                # The writing is elsewhere. Measuring without a break would take a whole processor.
+                # Another Pod is writing. Measuring without a break would take a whole processor.
                 return min(max(2 * self._duration, _SHORTEST_WAIT), _FALSE_ALARM_WAIT)
             if routine and room >= 0:
                 self._measured_at = time.monotonic()
@@ -200,8 +201,8 @@ class DiskLimit:
         room, counted = self._estimate(), self._growth
         self._used_since = False
         since = self._safe_at - _CLOCK_SLACK_SECONDS
-        efforts = _efforts(self._processes.by_command())
-        written = sum(effort.written for effort in _since(self._efforts, efforts).values())
+        activities = _activities(self._processes.by_command())
+        written = sum(activity.written for activity in _since(self._activities, activities).values())
         with contextlib.ExitStack() as pause:
             # A fast writer that is near a limit would pass it while many files are being measured.
             usage = self._measure(since, pause if room < 0 and written >= max(MIB, counted // 2) else None)
@@ -220,7 +221,7 @@ class DiskLimit:
                 )
             self._warned[index] = used if used > quota.next_level(warned) else min(used, warned)
         with self._estimating:
-            self._usage, self._efforts, self._output = usage, efforts, output
+            self._usage, self._activities, self._output = usage, activities, output
             self._growth -= counted
 
     def _stop_growth(self, index: int, now: Usage, since: float, command: str) -> list[Usage]:
@@ -254,7 +255,7 @@ class DiskLimit:
     def _find_writer(self, now: Usage, before: Usage) -> str | None:
         """The writer may have exited, so another command is blamed only for a good part of the growth."""
         commands = self._processes.by_command()
-        efforts = _since(self._efforts, _efforts(commands))
+        activities = _since(self._activities, _activities(commands))
         grown = Counter({key: file.size for key, file in now.files.items()})
         grown.subtract({key: file.size for key, file in before.files.items()})
         holding, written = {}, {}
@@ -263,11 +264,11 @@ class DiskLimit:
             holding[command] = sum(grown[key] for key in opened)
             # The kernel counts writes to every volume, and a download to another one is not at fault.
             elsewhere = sum(size for key, size in opened.items() if key not in now.files)
-            written[command] = efforts[command].written - elsewhere
+            written[command] = activities[command].written - elsewhere
         enough = max(1, (now.total - before.total) // 4)
         evidence = [(holding, enough), (written, enough)]
         if self._unexplained:  # A loop around `fallocate` or `mkdir` shows only by the work that it does.
-            evidence.append(({name: effort.work for name, effort in efforts.items()}, 1))
+            evidence.append(({name: activity.work for name, activity in activities.items()}, 1))
         for amounts, least in evidence:
             if max(amounts.values(), default=0) >= least:
                 self._unexplained = False
@@ -299,18 +300,18 @@ class DiskLimit:
         ]
 
 
-def _efforts(commands: Mapping[str, list[Process]]) -> dict[str, _Effort]:
+def _activities(commands: Mapping[str, list[Process]]) -> dict[str, _Activity]:
     return {
-        command: _Effort(sum(bytes_written(p.pid) for p in found), sum(p.work for p in found))
+        command: _Activity(sum(bytes_written(p.pid) for p in found), sum(p.work for p in found))
         for command, found in commands.items()
     }
 
 
-def _since(before: Mapping[str, _Effort], now: Mapping[str, _Effort]) -> dict[str, _Effort]:
-    earlier = {command: before.get(command, _Effort(0, 0)) for command in now}
+def _since(before: Mapping[str, _Activity], now: Mapping[str, _Activity]) -> dict[str, _Activity]:
+    earlier = {command: before.get(command, _Activity(0, 0)) for command in now}
     return {
-        command: _Effort(effort.written - earlier[command].written, effort.work - earlier[command].work)
-        for command, effort in now.items()
+        command: _Activity(activity.written - earlier[command].written, activity.work - earlier[command].work)
+        for command, activity in now.items()
     }
 
 

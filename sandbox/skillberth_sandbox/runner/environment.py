@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import sys
@@ -80,9 +81,10 @@ def make_virtual_environment(home: str) -> None:
     interpreter = os.path.realpath(sys.executable)
     os.makedirs(f"{root}/{packages}", exist_ok=True)
     os.makedirs(f"{root}/bin", exist_ok=True)
-    os.symlink("lib", f"{root}/lib64")
-    for name in ("python", "python3", python):
-        os.symlink(interpreter, f"{root}/bin/{name}")
+    links = {"lib64": "lib", **{f"bin/{name}": interpreter for name in ("python", "python3", python)}}
+    for link, target in links.items():
+        with contextlib.suppress(FileExistsError):  # An earlier runner may have stopped halfway.
+            os.symlink(target, f"{root}/{link}")
     for name in ("pip", "pip3"):
         _write(f"{root}/bin/{name}", f'#!/bin/sh\nexec "{root}/bin/python" -m pip "$@"\n', 0o755)
     image_prefix = os.path.dirname(os.path.dirname(sys.executable))

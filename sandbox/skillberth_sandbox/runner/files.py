@@ -14,6 +14,7 @@ from typing import BinaryIO
 from . import names, wire
 from .call import RunnerCall
 from .context import RunnerContext
+from .limit_errors import DISK_ERRORS
 from .request import MIB, CallError, Fields
 
 MAX_READ = 16 * MIB
@@ -143,7 +144,7 @@ def _append(path: str, data: bytes) -> int:
         with open(path, "ab") as file:
             return file.write(data)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in DISK_ERRORS:
             os.truncate(path, existing.st_size if existing else 0)
         raise
 

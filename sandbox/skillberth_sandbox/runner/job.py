@@ -11,7 +11,7 @@ import time
 from typing import Callable
 
 from .call import RunnerCall
-from .output import READ_SIZE, Drain
+from .output import READ_SIZE, OutputDiscarder
 from .processes import Processes
 
 Sink = Callable[[bytes], None]
@@ -41,7 +41,7 @@ class Job:
     def __init__(
         self,
         processes: Processes,
-        drain: Drain,
+        discarder: OutputDiscarder,
         argv: list[str],
         env: dict[str, str],
         folder: str,
@@ -49,7 +49,7 @@ class Job:
         socket_input: bool = False,
         merged: bool = False,
     ) -> None:
-        self._drain = drain
+        self._discarder = discarder
         self.answer = b""
         self._input: socket.socket | None = None
         self._pipes: list[int] = []
@@ -86,7 +86,7 @@ class Job:
         `deadline` and `silence` are measured on the call's clock.
         An answer ends with a NUL byte. Unless the process exited or answered, it is killed.
         """
-        self._drain.release(self)
+        self._discarder.release(self)
         self.answer = b""
         outputs = dict(zip(self._pipes, sinks))
         try:
@@ -102,10 +102,10 @@ class Job:
     def discard_output(self) -> None:
         """Discards output until the next `wait`."""
         for pipe in self._pipes:
-            self._drain.adopt(os.dup(pipe), self)
+            self._discarder.adopt(os.dup(pipe), self)
 
     def close(self) -> None:
-        self._drain.release(self)
+        self._discarder.release(self)
         os.close(self.child.ended)
         if self._input:
             self._input.close()
@@ -113,7 +113,7 @@ class Job:
             if pipe in self._finished:
                 os.close(pipe)
             else:
-                self._drain.adopt(pipe)
+                self._discarder.adopt(pipe)
 
     def _run_until_ending(
         self,

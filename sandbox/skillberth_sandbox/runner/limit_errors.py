@@ -17,6 +17,7 @@ NO_PROCESSES = (
     "The sandbox reached its limit of processes. Stop background processes, or start fewer at once."
 )
 NO_DISK = f"The sandbox's disk is full. {DISK_ADVICE}"
+DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT)
 
 # Each row has a file of cgroup v2 or v1, the counter in it, and what a rise of that counter means.
 _COUNTERS = (
@@ -26,8 +27,7 @@ _COUNTERS = (
     ("pids/pids.events", b"max", NO_PROCESSES),
 )
 _CALL_ERRORS = {
-    errno.ENOSPC: (507, NO_DISK),
-    errno.EDQUOT: (507, NO_DISK),
+    **dict.fromkeys(DISK_ERRORS, (507, NO_DISK)),
     errno.EAGAIN: (507, NO_PROCESSES),
     errno.ENOMEM: (507, NO_MEMORY),
     errno.E2BIG: (413, "The command and its variables are too large. Write the data to a file instead."),

@@ -52,7 +52,9 @@ def memory_use(cgroup: str, stated_limit: int | None) -> MemoryUse | None:
     return use
 
 
-def choose_victim(commands: Mapping[str, list[Process]], use: MemoryUse) -> tuple[str, Process | None] | None:
+def choose_to_kill(
+    commands: Mapping[str, list[Process]], use: MemoryUse
+) -> tuple[str, Process | None] | None:
     """The command that holds most memory, with its largest process, or None for all if they are small.
 
     Spares commands whose end would free next to nothing, such as the `rm` that empties /dev/shm.
@@ -94,9 +96,9 @@ class MemoryLimit:
         use = memory_use(self._cgroup, self._stated_limit)
         if use is None or use.room >= 0:
             return True
-        if (victim := choose_victim(commands, use)) is None:
+        if (chosen := choose_to_kill(commands, use)) is None:
             return False
-        command, process = victim
+        command, process = chosen
         killed = self._notes.subject(command)
         if process:
             place = "" if self._notes.is_running(command) else " in the background"

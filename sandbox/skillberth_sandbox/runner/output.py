@@ -13,7 +13,7 @@ READ_SIZE = 64 * 1024
 _FIRST_WORD = re.compile(rb"\S{0,8192}")
 
 
-class Capped:
+class CappedOutput:
     """Keeps the start and the end of a stream."""
 
     def __init__(self, limit: int, secrets: Iterable[str] = ()) -> None:
@@ -58,7 +58,7 @@ def _after_cut(data: bytes, secrets: list[bytes]) -> bytes:
     return data[max(rests, default=0) :]
 
 
-class Drain:
+class OutputDiscarder:
     """Reads pipes that no call is reading, so that background processes neither block nor get SIGPIPE."""
 
     def __init__(self) -> None:

@@ -1,8 +1,8 @@
 """Keeps room below the Pod's process limit, which keeper, brokers and runner share with the commands.
 
 A container cannot read the Pod's limit, and RLIMIT_NPROC would count every sandbox of the node, since
-all have one uid. So the runner tries the limit with threads whenever more processes run than before.
-Killing needs no new process or thread.
+all have one uid. So whenever more processes run than before, the runner starts idle threads to learn
+how many more would fit. Killing needs no new process or thread.
 """
 
 from __future__ import annotations

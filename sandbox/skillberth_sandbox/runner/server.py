@@ -22,12 +22,12 @@ from .skill_copies import SkillCopies
 API_VERSION = "1"
 # These threads stay even when idle, because none can be started once the process limit is reached.
 _SPARE_WORKERS = 4
-_REDIAL_SECONDS = 0.02
+_RECONNECT_SECONDS = 0.02
 _SHELL_PATH = "/v1/shell/sessions/"
 
 
 class Server:
-    """A pool of threads. Each dials the keeper, waits for a call and answers it."""
+    """A pool of threads. Each connects to the keeper, waits for a call and answers it."""
 
     def __init__(self, context: RunnerContext, address: str) -> None:
         self._address = address
@@ -70,7 +70,7 @@ class Server:
                     connection.connect(self._address)
                     self._serve(RunnerCall(connection))
             except (OSError, MemoryError, CallerGoneError):
-                time.sleep(_REDIAL_SECONDS)
+                time.sleep(_RECONNECT_SECONDS)
             with self._lock:
                 if self._idle > _SPARE_WORKERS:
                     self._idle -= 1

@@ -11,7 +11,7 @@ from . import names
 from .call import RunnerCall
 from .context import DEADLINE_EXIT_CODE, RunnerContext, remarks
 from .job import Ending, Job
-from .output import Capped
+from .output import CappedOutput
 from .preparing.variables import NO_VARIABLES, SkillVariables
 from .process_table import COMMAND_VARIABLE
 from .request import DEFAULT_SHELL, CallError, CommandRequest
@@ -41,7 +41,7 @@ class _Shell:
         call: RunnerCall,
         command: CommandRequest,
         command_id: str,
-        output: Capped,
+        output: CappedOutput,
         added: SkillVariables,
     ) -> tuple[Ending, int | None]:
         context = self._context
@@ -111,7 +111,8 @@ def _script(
             f'[ -n "${{{name}+x}}" ] || {{ {ours}={shlex.quote(value)}; export {name}="${ours}"; }}'
         )
         after.append(f'[ "${{{name}-}}" != "${{{ours}-.}}" ] || unset {name}; unset {ours}')
-    if added.whole:  # The command names a skill, whose folder may have been swapped since the shell went in.
+    # The command names a skill, whose folder may have been replaced since the shell entered it.
+    if added.whole:
         before.append('[ . -ef "${PWD-.}" ] || \\command cd -- "$PWD" || :')
     return os.fsencode(
         f"{{ {'; '.join([':', *before])}; }} 2>/dev/null\n"
@@ -137,7 +138,7 @@ class Shells:
         command = CommandRequest(call.body(), kept_shell=True)
         name = command.shell or DEFAULT_SHELL
         command_id = os.urandom(8).hex()
-        output = Capped(command.max_output)
+        output = CappedOutput(command.max_output)
         prepared = self._context.preparer.prepare(call)
         shell = self._take_turn(name, call, command.deadline)
         try:

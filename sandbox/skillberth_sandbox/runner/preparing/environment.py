@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..limit_errors import explain
 from ..log import warn
 from .attempt import Attempts
-from .failures import GENERAL, PASSING, Cause, Failure
+from .failures import OF_ALL_PACKAGES, TEMPORARY, Cause, Failure, from_system_error
 from .installers import Installer
 
 LONGEST_SECONDS = 900.0
@@ -90,7 +90,7 @@ class Environment:
             return True
         if failure.cause is Cause.NO_DISK:
             return self._attempts.room(0) > 1.25 * self._room_at_failure
-        return failure.cause in PASSING and self._has_route and time.monotonic() >= self._retry_at
+        return failure.cause in TEMPORARY and self._has_route and time.monotonic() >= self._retry_at
 
     def _prepare(
         self, wanted: list[str], turn: threading.Lock, on_end: Callable[[dict[str, Any]], None]
@@ -119,7 +119,7 @@ class Environment:
             if failure is None:
                 if replaced and replaced != earlier:  # A running command may still use the earlier one.
                     shutil.rmtree(replaced, ignore_errors=True)
-            elif failure.cause in GENERAL:
+            elif failure.cause in OF_ALL_PACKAGES:
                 left = [requirement for each in (group, *groups) for requirement in each]
                 self.failures = {**self.failures, **dict.fromkeys(left, failure)}
                 return
@@ -147,15 +147,14 @@ class Environment:
                 self.folder, self._held = folder, [*self._held, *group]
                 return None
         except OSError as error:
-            refusal = explain(error)
-            failure = Failure(Cause.NO_DISK) if "disk" in str(refusal) else Failure(Cause.OTHER, str(refusal))
+            failure = from_system_error(error)
         except Exception as error:  # Install scripts can leave anything in the folder.
             warn(f"could not install packages: {error!r}")
             failure = Failure(Cause.OTHER)
         shutil.rmtree(folder, ignore_errors=True)
         if failure.cause is Cause.NO_DISK:
             shutil.rmtree(installer.cache, ignore_errors=True)
-            self._room_at_failure = self._attempts.room(2**62)
+            self._room_at_failure = self._attempts.room(sys.maxsize)  # Wanting so much forces a measurement.
         return failure
 
 

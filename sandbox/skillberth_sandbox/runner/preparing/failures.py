@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..limit_errors import DISK_ADVICE, MEMORY_ADVICE
+from ..limit_errors import DISK_ADVICE, DISK_ERRORS, MEMORY_ADVICE, explain
 
 _LONGEST_QUOTE = 400
 _LOGIN = re.compile(r"(?<=://)[^/\s]*@")
@@ -37,10 +37,10 @@ class Cause(enum.Enum):
     OTHER = "{tool} failed. Install it by hand to see why, or ask an admin to correct overrides.needs."
 
 
-# Fewer packages would fare no better after one of these.
-GENERAL = (Cause.NO_TOOL, Cause.NO_ROUTE, Cause.UNTRUSTED, Cause.INTERRUPTED, Cause.TOO_SLOW)
+# These concern every package, so it would not help to try again with fewer.
+OF_ALL_PACKAGES = (Cause.NO_TOOL, Cause.NO_ROUTE, Cause.UNTRUSTED, Cause.INTERRUPTED, Cause.TOO_SLOW)
 # Time or a change in the sandbox can cure these.
-PASSING = (Cause.NO_ROUTE, Cause.REFUSED, Cause.NO_DISK, Cause.NO_MEMORY, Cause.INTERRUPTED)
+TEMPORARY = (Cause.NO_ROUTE, Cause.REFUSED, Cause.NO_DISK, Cause.NO_MEMORY, Cause.INTERRUPTED)
 
 _SIGNS = (
     (Cause.NO_DISK, r"No space left on device|ENOSPC|quota exceeded"),
@@ -74,6 +74,11 @@ def diagnose(output: Sequence[str]) -> Failure:
     first = next((index for index, line in enumerate(lines) if _ERROR_LINE.search(line)), -3)
     quote = " ".join(" ".join(_PREFIX.sub("", line) for line in lines[first:]).split())
     return Failure(cause, _LOGIN.sub("", quote)[:_LONGEST_QUOTE])
+
+
+def from_system_error(error: OSError) -> Failure:
+    """For an error that the runner met itself, while it readied or read an installer's folder."""
+    return Failure(Cause.NO_DISK) if error.errno in DISK_ERRORS else Failure(Cause.OTHER, str(explain(error)))
 
 
 def describe(failure: Failure, skill: str, requirements: Sequence[str], tool: str, mirror: str) -> str:

@@ -89,9 +89,9 @@ class Npm(Installer):
 
     def __init__(self, env: Mapping[str, str], image: Image) -> None:
         # By its own settings, npm tries a registry that does not answer for many minutes.
-        patience = {"retries": "1", "retry_mintimeout": "500", "timeout": "30000"}
+        retry_settings = {"retries": "1", "retry_mintimeout": "500", "timeout": "30000"}
         super().__init__(
-            {**{f"npm_config_fetch_{key}": value for key, value in patience.items()}, **env}, image
+            {**{f"npm_config_fetch_{key}": value for key, value in retry_settings.items()}, **env}, image
         )
         self.cache = f"{self._home}/.npm/_cacache"
 

@@ -25,8 +25,8 @@ def _is_pip_changing_packages() -> bool:
 def _owner(skills: "list[list[str]]") -> "list[str] | None":
     """The skill that holds the script, or else the folder on PYTHONPATH, or else the working folder."""
     script = "" if sys.argv[0].startswith("-") else sys.argv[0]
-    for clue in filter(None, (script, *os.environ.get("PYTHONPATH", "").split(":"), ".")):
-        place = os.path.realpath(clue) + "/"
+    for given in filter(None, (script, *os.environ.get("PYTHONPATH", "").split(":"), ".")):
+        place = os.path.realpath(given) + "/"
         for skill in skills:
             if any(place.startswith(os.path.realpath(folder) + "/") for folder in skill if folder):
                 return skill
@@ -49,10 +49,10 @@ def _activate() -> None:
         sys.path[position:] = [*added, *sys.path[position:length]]
         position += len(added)
     if others := [skill[-1] for skill in skills if skill[-1] and skill not in first]:
-        sys.meta_path.append(_LastResort(others))
+        sys.meta_path.append(_OtherSkillsFinder(others))
 
 
-class _LastResort:
+class _OtherSkillsFinder:
     """Finds a module in other skills' packages. The image's folders are added to sys.path only later."""
 
     def __init__(self, folders: "list[str]") -> None:
