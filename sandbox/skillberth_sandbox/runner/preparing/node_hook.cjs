@@ -70,8 +70,9 @@ function resolve(specifier, context, next) {
 
 if (Module.registerHooks) {
   Module.registerHooks({ resolve });
-} else if (Module.register && require("worker_threads").isMainThread) {
+} else if (require("module").register && require("worker_threads").isMainThread) {
   // Before Node.js 22.15, a hook is asynchronous and runs in a thread of its own.
+  // `Module` gains its `register` only when "module" is required.
   const source = `const parentURLs = () => ${JSON.stringify(parentURLs())}, isMissing = ${isMissing};
     export async ${String(resolve).replaceAll("return next", "return await next")}`;
   Module.register(`data:text/javascript,${encodeURIComponent(source)}`);
