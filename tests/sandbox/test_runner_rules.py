@@ -14,6 +14,7 @@ from skillberth_sandbox.install import install
 from skillberth_sandbox.runner import environment, limit_errors, shells
 from skillberth_sandbox.runner.output import CappedOutput
 from skillberth_sandbox.runner.preparing import failures
+from tests.support.skill_packages import node_folder
 
 
 @pytest.mark.parametrize(
@@ -59,6 +60,24 @@ def test_a_python_environment_that_was_left_half_made_is_finished(tmp_path):
 def test_an_install_blames_the_disk_for_its_error_and_not_for_a_packages_name(code, cause):
     error = OSError(code, os.strerror(code), "/packages/diskcache-5.6.dist-info")
     assert failures.from_system_error(error).cause.name == cause
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "preload", ["", "delete module.constructor.registerHooks"], ids=["current", "before-22.15"]
+)
+def test_node_imports_the_package_of_the_skill_that_holds_the_script(tmp_path, preload):
+    for skill in "ab":
+        (package := tmp_path / f"{skill}-packages/node_modules/pin").mkdir(parents=True)
+        (package / "index.js").write_text(f"module.exports = 'of {skill}'")
+        (tmp_path / skill).mkdir()
+    (tmp_path / "b/run.mjs").write_text("import pin from 'pin'; console.log(pin)")
+    (tmp_path / "preload.cjs").write_text(preload)
+    skills = "\n".join(f"{tmp_path}/{skill}\t{tmp_path}/{skill}-packages/node_modules" for skill in "ab")
+    hook = Path(runner.__file__).with_name("preparing") / "node_hook.cjs"
+    command = [node_folder() / "node", "-r", "./preload.cjs", "-r", hook, "b/run.mjs"]
+    env = {"SKILLBERTH_NODE_PACKAGES": skills}
+    assert subprocess.check_output(command, cwd=tmp_path, env=env, timeout=60) == b"of b\n"
 
 
 def test_node_is_told_to_use_a_proxy_only_if_there_is_one():
