@@ -29,6 +29,19 @@ _SWEEP_AFTER_RELIST = 1
 _log = logging.getLogger(__name__)
 
 
+class _NoDiffBase(kopf.DiffBaseStorage):
+    """kopf would copy each object three times for every event, for a diff that no handler here reads."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
 class Watcher:
     """Keeps the cache current, and knows for how long each part of it has not been."""
 
@@ -99,6 +112,7 @@ class Watcher:
         settings = kopf.OperatorSettings()
         settings.scanning.disabled = True  # so that a Role is enough
         settings.posting.enabled = False
+        settings.persistence.diffbase_storage = _NoDiffBase()
         settings.networking.request_timeout = 30
         settings.networking.connect_timeout = 10
         settings.watching.server_timeout = 270

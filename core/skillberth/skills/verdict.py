@@ -124,9 +124,24 @@ def judge(
     overrides: "Overrides | None" = None,
 ) -> Verdict:
     files, manifest = read_package(candidate)
+    verdict = _verdict_on_format(files, manifest)
+    if not files:
+        return verdict
+    verdict = _with_needs(verdict, manifest)
+    if overrides:
+        verdict = _overridden(verdict, overrides)
+    return _scanned(verdict, waivers) if scan else verdict
+
+
+def judge_format(candidate: Candidate) -> Verdict:
+    """Only whether the files form a package. It neither scans them nor reads their needs."""
+    return _verdict_on_format(*read_package(candidate))
+
+
+def _verdict_on_format(files: tuple[File, ...], manifest: Manifest) -> Verdict:
     if not files:
         return Verdict(problems=manifest.problems)
-    verdict = Verdict(
+    return Verdict(
         name=manifest.name,
         description=manifest.description,
         license=manifest.license,
@@ -138,10 +153,6 @@ def judge(
         file_hashes=file_hashes(files),
         problems=(*manifest.problems, *_packed_size(files)),
     )
-    verdict = _with_needs(verdict, manifest)
-    if overrides:
-        verdict = _overridden(verdict, overrides)
-    return _scanned(verdict, waivers) if scan else verdict
 
 
 def read_package(candidate: Candidate) -> tuple[tuple[File, ...], Manifest]:

@@ -17,7 +17,7 @@ from skillberth_operator.sandboxes import grants
 from skillberth_operator.sandboxes.delivery import RETRY_SECONDS, StateSender
 from skillberth_operator.sandboxes.keeper_client import KeeperError
 from skillberth_operator.sandboxes.pod_index import PodIndex
-from skillberth_operator.sandboxes.templates import Templates
+from skillberth_operator.sandboxes.templates import Templates, spec_changed
 from skillberth_operator.status import next_condition, owner_reference
 
 _POLICY_RECHECK = 300
@@ -160,10 +160,17 @@ class ProfileReconciler:
                 await self._pod_index.delete(pod)
         for pod in kept:
             await self._pod_index.create_dependents(pod, template)
-        # The pool is counted anew each time, because a Pod that is being claimed or deleted is still in it.
-        while sum(map(diagnosis.is_live, self._pod_index.pool(template.profile_name))) < size:
-            await self._pod_index.create(template, profile)
+        await self._add_pods(profile, template, size)
         return problem or next(filter(None, (diagnosis.start_problem(pod, now) for pod in kept)), None)
+
+    async def _add_pods(self, profile: Obj, template: Template, size: int) -> None:
+        """Pods can end as fast as they are made, as those of a deleted profile do, so one pass is bounded."""
+        name = template.profile_name
+        # The pool is counted anew, because a Pod that is being claimed or deleted is still in it.
+        for _ in range(size - sum(map(diagnosis.is_live, self._pod_index.pool(name)))):
+            if spec_changed(profile, self._context.cache.profiles.get(name)):
+                return
+            await self._pod_index.create(template, profile)
 
     def _silence(self, pod: Obj) -> float:
         """How long a Pod that once answered has been silent. Kubernetes takes minutes to see a dead node."""

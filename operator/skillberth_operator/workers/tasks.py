@@ -17,7 +17,7 @@ from skillberth.resources.sources import InlineSource
 from skillberth.scan import Finding, model_review
 from skillberth.skills import bundle
 from skillberth.skills.bundle import File
-from skillberth.skills.verdict import Verdict, judge
+from skillberth.skills.verdict import Verdict, judge, judge_format
 from skillberth_operator.sources.base import Commit, Request, Version
 from skillberth_operator.sources.fetch import Source, SourceAccess, fetch
 from skillberth_operator.workers import lark_guidance
@@ -99,7 +99,7 @@ def read_inline(source: InlineSource, name: str | None = None) -> Package:
         message = f"executable lists {quoted(min(unknown))}, which is not among the files. Correct the path."
         raise PackageError("invalid-inline", message)
     files = (File(path, data, path in executable) for path, (_, data) in zip(paths, contents, strict=True))
-    return _package(judge(from_files(files).or_named(name), scan=False))
+    return _package(judge_format(from_files(files).or_named(name)))
 
 
 async def read_remote(
@@ -114,7 +114,7 @@ async def read_remote(
                 location = _exactly_one(locate(fetched.folder, within=fetched.root))
                 candidate = _read(location, alone=True).or_named(request.folder_name or name)
                 commit = fetched.commits.get(location.path)
-                return fetched.version, _package(judge(candidate, scan=False), commit)
+                return fetched.version, _package(judge_format(candidate), commit)
             except PackageError as error:
                 return fetched.version, error
 
@@ -139,7 +139,7 @@ async def read_pack(
 def read_stored(package: Package, spec: SkillPackSpec) -> PackMember:
     """Reads a bundle that a pack pins, for its name and for the waivers that concern it."""
     candidate = from_files(bundle.unpack(package.blob, package.digest)).or_named(package.name)
-    member = _member_of(PackMember(package.name or "."), judge(candidate, scan=False), spec)
+    member = _member_of(PackMember(package.name or "."), judge_format(candidate), spec)
     return replace(
         member, package=member.package and replace(member.package, digest=package.digest, blob=b"")
     )
@@ -173,9 +173,9 @@ def _read(location: Location, *, alone: bool) -> Candidate:
 
 
 def _pack_member(candidate: Candidate, spec: SkillPackSpec, commit: Commit | None = None) -> PackMember:
-    verdict = judge(candidate, scan=False)
+    verdict = judge_format(candidate)
     if verdict.ok and (guided := lark_guidance.with_guidance(verdict.files, spec.provider, verdict.name)):
-        verdict = judge(replace(candidate, files=guided), scan=False)
+        verdict = judge_format(replace(candidate, files=guided))
     return _member_of(PackMember(candidate.folder, None, candidate.folder_name), verdict, spec, commit)
 
 

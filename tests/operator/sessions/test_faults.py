@@ -291,3 +291,24 @@ async def test_a_subscriber_that_fails_keeps_no_change_from_the_next(operator):
     operator.skill("tides", enabled=False)
     operator.sync()
     assert seen == [True, False]
+
+
+@pytest.mark.parametrize(("profile_is_deleted", "made"), [(True, 2), (False, 5)])
+async def test_a_pool_whose_pods_end_at_once_is_not_filled_for_ever(profile_is_deleted, made):
+    operator = StubOperator()
+    operator.profile(warmPool={"size": 5})
+    operator.sync()
+    creations = []
+
+    def collect_garbage(verb, kind):
+        if (verb, kind) == ("create", kinds.POD):
+            creations.append(verb)
+            assert len(creations) < 50
+            operator.kube.objects[kinds.POD].clear()
+            if profile_is_deleted and len(creations) == 2:
+                operator.kube.objects[kinds.PROFILE].clear()
+            operator.sync()
+
+    operator.kube.before_call = collect_garbage
+    await operator.profiles.reconcile("default")
+    assert len(creations) == made
