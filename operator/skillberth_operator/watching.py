@@ -1,7 +1,6 @@
 """The kopf adapter: watch events go into the cache, and controllers subscribe to that.
 
-Only `on.event` is used. kopf's other handlers would add finalizers, or copy each spec into an annotation
-that a large inline Skill overflows.
+Only `on.event` is used. kopf's other handlers would add finalizers, or copy each spec into an annotation.
 """
 
 import asyncio
@@ -49,8 +48,10 @@ class Watcher:
         self._clock = clock
         self._kube = kube
         users = users_namespace(kube.namespace)
-        # kopf allows one namespace and selector for a kind, so these are watched without it.
         self._informers = {
+            # With kopf, a start would list thousands of Skills three times, and a sweep again each minute.
+            "skills": Informer(kube.api(kinds.SKILL)),
+            # kopf allows only one namespace and selector for a kind.
             "secrets": Informer(kube.api(kinds.SECRET), fields="type=Opaque"),
             "user_secrets": Informer(kube.api(kinds.SECRET, users), labels=f"{CONTENT_LABEL}=credential"),
             "user_states": Informer(kube.api(kinds.CONFIG_MAP, users), labels=user_state.SELECTOR),
@@ -60,7 +61,6 @@ class Watcher:
         for name, informer in self._informers.items():
             informer.store = getattr(self.cache, name)
         self._watched: dict[Kind, tuple[Store, str]] = {
-            kinds.SKILL: (self.cache.skills, ""),
             kinds.SKILL_PACK: (self.cache.packs, ""),
             kinds.SKILL_BLOCK: (self.cache.blocks, ""),
             kinds.INTEGRATION: (self.cache.integrations, ""),

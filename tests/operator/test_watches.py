@@ -11,7 +11,6 @@ from skillberth_operator.sandboxes import keeper_client
 from skillberth_operator.sandboxes.keeper_client import KeeperClient, KeeperError
 from skillberth_operator.watch_progress import WatchProgress
 from skillberth_operator.watching import Watcher
-from tests.support import objects
 from tests.support.stub_api import MovedClock
 from tests.support.waiting import eventually
 
@@ -36,49 +35,52 @@ def test_a_watch_is_stale_from_when_a_list_shows_what_it_has_not_delivered(steps
     assert progress.stale_seconds(100) == stale
 
 
-class ListedSkills:
-    """An API server that has only Skills, and only lists."""
+class ListedPacks:
+    """An API server that has only SkillPacks, and only lists."""
 
     namespace = "skillberth"
 
-    def __init__(self, version, enabled=True):
-        self.set(version, enabled)
+    def __init__(self, version, interval="10m"):
+        self.set(version, interval)
 
-    def set(self, version, enabled):
-        self.skill = objects.skill("tides", enabled=enabled, metadata={"resourceVersion": str(version)})
+    def set(self, version, interval):
+        self.pack = {
+            "metadata": {"name": "tides", "uid": "tides", "resourceVersion": str(version)},
+            "spec": {"interval": interval},
+        }
 
     def api(self, kind, namespace=None):
         async def snapshot(**_):
-            return [self.skill] if kind == kinds.SKILL else [], self.skill["metadata"]["resourceVersion"]
+            return [self.pack] if kind == kinds.SKILL_PACK else [], self.pack["metadata"]["resourceVersion"]
 
         return SimpleNamespace(kind=kind, snapshot=snapshot)
 
 
 async def test_a_broken_watch_makes_the_operator_unready_until_it_has_caught_up():
-    kube, clock = ListedSkills(10), MovedClock()
+    kube, clock = ListedPacks(10), MovedClock()
     watcher = Watcher(kube, clock)
     await watcher.fill()
 
     def probe():
-        return process.readiness({"skills": watcher.stale_seconds()["skills"]})
+        return process.readiness({"skillpacks": watcher.stale_seconds()["skillpacks"]})
 
-    kube.set(11, enabled=False)
-    await watcher._compare_with_list(kinds.SKILL)
+    kube.set(11, interval="1m")
+    await watcher._compare_with_list(kinds.SKILL_PACK)
     assert probe().status == 200
     clock.elapsed += 31
-    assert (probe().status, "skills" in probe().text) == (503, True)
+    assert (probe().status, "skillpacks" in probe().text) == (503, True)
 
-    await watcher._seen({"type": "MODIFIED", "object": kube.skill}, kinds.SKILL)
+    await watcher._seen({"type": "MODIFIED", "object": kube.pack}, kinds.SKILL_PACK)
     assert probe().status == 200
 
 
 async def test_the_cache_follows_a_restore_of_etcd_to_older_versions():
-    kube = ListedSkills(10)
+    kube = ListedPacks(10)
     watcher = Watcher(kube, MovedClock())
     await watcher.fill()
-    kube.set(5, enabled=False)
-    await watcher._compare_with_list(kinds.SKILL)
-    assert watcher.cache.skills.get("tides")["spec"]["enabled"] is False
+    kube.set(5, interval="1m")
+    await watcher._compare_with_list(kinds.SKILL_PACK)
+    assert watcher.cache.packs.get("tides")["spec"]["interval"] == "1m"
 
 
 async def test_neither_a_bad_event_nor_a_bad_reply_ends_a_pods_audit_trail(monkeypatch):

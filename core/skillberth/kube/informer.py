@@ -37,6 +37,7 @@ class Informer:
         self._clock = clock
         self._broken_since: float | None = clock()
         self._refused_since: float | None = None
+        self._listed_at: str | None = None
 
     @property
     def stale_seconds(self) -> float:
@@ -59,20 +60,22 @@ class Informer:
         else:
             self.store.replace(objects, listed_at)
         self.synced.set()
+        self._listed_at = listed_at
         return listed_at
 
     async def run(self) -> None:
-        """Runs until it is cancelled."""
-        backoff = 0.1
+        """Runs until it is cancelled. It starts from an earlier `refresh`, if there was one."""
+        backoff, position = 0.1, self._listed_at
         while True:
             try:
-                position = await self.refresh()
+                position = position or await self.refresh()
                 while True:
                     self._broken_since = self._refused_since = None
                     position = await self._follow(position)
                     backoff = 0.1
             except Exception as error:  # if this task ended, the store would look current for ever
                 self._note_failure(error)
+                position = None
                 await asyncio.sleep(backoff * random.uniform(0.5, 1))
                 backoff = min(backoff * 2, _LONGEST_BACKOFF)
 

@@ -96,6 +96,15 @@ async def test_a_watch_without_bookmarks_is_resumed_and_not_listed_again(cluster
     assert (asked, informer.stale_seconds) == ([None, "5", "7"], 0)
 
 
+async def test_a_watch_starts_from_an_earlier_list_and_lists_again_only_if_that_is_too_old(cluster):
+    cluster.answer = lambda request: refusal(410) if "watch" in request.query else listing(5)
+    informer = Informer(cluster.secrets)
+    await informer.refresh()
+    async with running(informer):
+        asked = [(await cluster.requests.get())[0].get("resourceVersion") for _ in range(3)]
+    assert asked == [None, "5", None]
+
+
 async def test_a_restore_of_etcd_takes_the_store_back_with_it(cluster):
     informer, changes = Informer(cluster.secrets), []
     cluster.answer = lambda _: listing(10, secret("edited", 8), secret("deleted", 9), secret("same", 2))
