@@ -41,7 +41,10 @@ class PackController:
         if new is None:
             self._attempts.forget(name)
             self._forget_if_unused(name)
-        self._queue.add(name)
+        if old and new and _differs_in_status_alone(old, new):
+            self._sum_up_soon(name)
+        else:
+            self._queue.add(name)
 
     def _on_skill(self, old: Obj | None, new: Obj | None) -> None:
         name = (new or old or {})["metadata"]["name"]
@@ -54,8 +57,11 @@ class PackController:
             if old and _lacks_bundle(new) and not _lacks_bundle(old):
                 self._attempts.make_due(now)
         for pack in filter(None, {was, now}):
-            # Summing up takes time in proportion to the pack, so a large one is summed up less often.
-            self._queue.add_after(pack, 0.05 + len(self._members.get(pack, ())) / 1000)
+            self._sum_up_soon(pack)
+
+    def _sum_up_soon(self, pack: str) -> None:
+        """Summing up takes time in proportion to the pack, so a large one is summed up less often."""
+        self._queue.add_after(pack, 0.05 + len(self._members.get(pack, ())) / 1000)
 
     def _forget_if_unused(self, pack: str) -> None:
         if not self._members.get(pack) and not self._store.get(pack):
@@ -99,6 +105,10 @@ class PackController:
             return
         message = now["message"] or f"{pack['status']['readyCount']} skills at {pack['status']['revision']}."
         self._reporter.event(pack, now["reason"], message, warning=now["reason"] != "Admitted")
+
+
+def _differs_in_status_alone(old: Obj, new: Obj) -> bool:
+    return all(old["metadata"].get(key) == new["metadata"].get(key) for key in ("generation", "annotations"))
 
 
 def _has_drifted(pack: Obj, members: dict[str, Obj]) -> bool:
