@@ -18,7 +18,8 @@ from skillberth.audit_store import AuditStoreError
 MOST_BYTES = 256 * 2**20
 # Beyond this, events that can wait elsewhere do so, which leaves room for those that cannot.
 _CROWDED = 0.9
-_BATCH_SECONDS = 0.02
+# A commit costs the same for one event as for many, and would compete with the call that made the event.
+_BATCH_SECONDS = 0.2
 _FIRST_RETRY, _LONGEST_RETRY = 0.1, 2.0
 _HANDOVER_SECONDS = 3.0
 _FLUSH_SECONDS = 3.0
@@ -101,7 +102,8 @@ class Outbox:
     async def _send_all(self) -> None:
         pause = 0.0
         while self._spool.segments() or self._spool.overflow or self._unspooled:
-            await self._sleep(pause or _BATCH_SECONDS)
+            is_behind = len(self._spool.segments()) > 1
+            await self._sleep(pause or (0 if is_behind else _BATCH_SECONDS))
             try:
                 await self._send_oldest()
             except Exception as error:  # If this task ended, no event would reach the store again.
