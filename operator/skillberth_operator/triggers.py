@@ -16,7 +16,7 @@ from skillberth_operator.sandboxes.templates import Templates, spec_changed
 from skillberth_operator.sessions.reconciler import SessionReconciler
 from skillberth_operator.workqueue import WorkQueue
 
-# A pool is refilled this many seconds after a claim, so that starting a Pod does not slow that claim.
+# Work on a pool waits this many seconds, so that it does not slow the claim or revocation that caused it.
 _POOL_DELAY = 0.3
 # While skills arrive in bulk, sandboxes take them in batches. A revocation never waits.
 _BURST_SIZE = 10

@@ -13,6 +13,7 @@ from skillberth_operator.pods.diagnosis import Cause
 from skillberth_operator.pods.network import name_servers, network_policy, policy_name
 from skillberth_operator.pods.template import Template
 from skillberth_operator.pools.proxy_addresses import ProxyAddresses
+from skillberth_operator.pools.refill_pause import RefillPause
 from skillberth_operator.sandboxes import grants
 from skillberth_operator.sandboxes.delivery import RETRY_SECONDS, StateSender
 from skillberth_operator.sandboxes.keeper_client import KeeperError
@@ -56,7 +57,8 @@ class ProfileReconciler:
         self._written_policies: dict[str, tuple[Obj, float]] = {}
         self._loaded: set[str] = set()  # warm Pods that have held all the shared skills
         self._reported: set[str] = set()
-        context.cache.pods.subscribe(self._forget)
+        self._refill_pause = RefillPause()
+        context.cache.pods.subscribe(self._on_pod)
 
     def claimable(self, template: Template) -> list[Obj]:
         """Pods that are current, started, loaded and never bound, the oldest first."""
@@ -90,15 +92,16 @@ class ProfileReconciler:
 
     async def _maintain(self, profile: Obj, template: Template) -> float:
         await self._proxy.refresh(self._clock.monotonic())  # A claim never waits for this.
+        pause = self._refill_pause.seconds_left(self._clock.monotonic())
         try:
             await self.ensure_network_policy(profile, template)
-            problem = await self._fill_pool(profile, template)
+            problem = await self._fill_pool(profile, template, may_add=not pause)
         except ApiError as error:
             problem = refusal(error)
         # The count can be a second old, so a Pod that it calls silent may be answering by now.
         silent = await self._report(profile, template, problem)
         unsure = problem or silent or self._pod_index.has_unanswered(template.profile_name)
-        return RETRY_SECONDS if unsure else _POLICY_RECHECK
+        return pause or (RETRY_SECONDS if unsure else _POLICY_RECHECK)
 
     async def load(self, pod_name: str) -> float | None:
         """Gives a warm Pod the shared skills, so that a claim sends only the user's own."""
@@ -142,7 +145,7 @@ class ProfileReconciler:
             await self._policies.apply(desired)
         self._written_policies[name] = desired, self._clock.monotonic()
 
-    async def _fill_pool(self, profile: Obj, template: Template) -> Cause | None:
+    async def _fill_pool(self, profile: Obj, template: Template, *, may_add: bool) -> Cause | None:
         problem, now = self._templates.problem(template), self._clock.now()
         size = 0 if problem else template.profile.warm_pool.size
         ready = {pod["metadata"]["name"] for pod in self.claimable(template)}
@@ -160,7 +163,8 @@ class ProfileReconciler:
                 await self._pod_index.delete(pod)
         for pod in kept:
             await self._pod_index.create_dependents(pod, template)
-        await self._add_pods(profile, template, size)
+        if may_add:
+            await self._add_pods(profile, template, size)
         return problem or next(filter(None, (diagnosis.start_problem(pod, now) for pod in kept)), None)
 
     async def _add_pods(self, profile: Obj, template: Template, size: int) -> None:
@@ -170,7 +174,7 @@ class ProfileReconciler:
         for _ in range(size - sum(map(diagnosis.is_live, self._pod_index.pool(name)))):
             if spec_changed(profile, self._context.cache.profiles.get(name)):
                 return
-            await self._pod_index.create(template, profile)
+            await self._pod_index.drop_managed_fields(await self._pod_index.create(template, profile))
 
     def _silence(self, pod: Obj) -> float:
         """How long a Pod that once answered has been silent. Kubernetes takes minutes to see a dead node."""
@@ -224,9 +228,11 @@ class ProfileReconciler:
             for gauge in _GAUGES:
                 gauge.remove(name)
 
-    def _forget(self, old: Obj | None, new: Obj | None) -> None:
+    def _on_pod(self, old: Obj | None, new: Obj | None) -> None:
         if old and not new:
             self._loaded.discard(old["metadata"]["name"])
+        elif old and new and labels.session_of(new) and not labels.session_of(old):
+            self._refill_pause.claimed(self._clock.monotonic())
 
 
 def _availability(template: Template) -> str:

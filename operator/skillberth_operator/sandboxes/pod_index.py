@@ -17,6 +17,7 @@ from skillberth_operator.status import owner_reference
 # In an outage every session asks for the count of silent keepers, so one count serves for this many seconds.
 _REACHABILITY_KEPT = 1
 _GRACE_SECONDS = 3  # It is short, because deleting a Pod may be what enforces a revocation.
+_NO_MANAGED_FIELDS: Obj = {"metadata": {"managedFields": [{}]}}
 
 
 class PodIndex:
@@ -90,6 +91,14 @@ class PodIndex:
             raise ApiError(error.status, str(error).replace(name, "sandbox")) from None
         await self.create_dependents(created, template)
         return created
+
+    async def drop_managed_fields(self, pod: Obj) -> None:
+        """The API server then stops recording who wrote which field, which was a third of a claim's patch."""
+        try:
+            self._store.put(await self._pods.patch(pod["metadata"]["name"], _NO_MANAGED_FIELDS))
+        except ApiError as error:
+            if error.status != 404:
+                raise
 
     async def create_dependents(self, pod: Obj, template: Template) -> None:
         """Makes a Pod's certificates and volume claim. The Pod is made first, so that it can own them."""

@@ -7,6 +7,7 @@ from skillberth.kube import kinds
 from skillberth.naming import WAKE_ANNOTATION
 from skillberth_operator.pods import diagnosis
 from skillberth_operator.pods.diagnosis import Cause
+from skillberth_operator.pools.refill_pause import RefillPause
 from skillberth_operator.sandboxes.delivery import Delivered
 from skillberth_operator.sessions import lifetime, placement_rules
 from skillberth_operator.sessions.status import StatusDraft
@@ -69,6 +70,28 @@ async def test_a_warm_claim_costs_one_write_to_the_pod_and_one_to_the_session(op
 
     assert [call[:2] for call in operator.kube.calls] == [("patch", "Pod"), ("patch", "SandboxSession")]
     assert (operator.reason("s"), operator.status("s")["start"]) == ("Running", "Warm")
+
+
+async def test_a_pool_is_refilled_a_moment_after_a_claim(operator):
+    operator.profile(warmPool={"size": 1})
+    await operator.run()
+    operator.session("s")
+    operator.sync()
+    await operator.sessions.reconcile("s")
+
+    wait = await operator.profiles.reconcile("default")
+    assert (operator.pod_index.pool("default"), wait < 1) == ([], True)
+    operator.clock.elapsed += wait + 0.001
+    await operator.profiles.reconcile("default")
+    assert len(operator.pod_index.pool("default")) == 1
+
+
+def test_a_steady_flow_of_claims_cannot_keep_a_pool_from_refilling():
+    pause, paused = RefillPause(), []
+    for tenth in range(100):
+        pause.claimed(tenth / 10)
+        paused.append(pause.seconds_left(tenth / 10) > 0)
+    assert paused == [True] * 15 + [False] * 85
 
 
 @pytest.mark.parametrize("warm", [0, 1])
