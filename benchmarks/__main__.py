@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import os
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -65,7 +66,7 @@ async def main(arguments: argparse.Namespace) -> None:
             f"{os.cpu_count()} cores\n\n| Measure | Result | Baseline | Target | Met |\n|---|---|---|---|---|"
         )
         for name in arguments.groups or groups:
-            print(f"measuring {name}", file=sys.stderr)
+            print(f"{time.strftime('%X')} measuring {name}", file=sys.stderr)
             async for row in groups[name](rig):
                 print(row, flush=True)
 

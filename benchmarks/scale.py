@@ -19,7 +19,7 @@ from skillberth.client import Sandbox
 from skillberth.kube import kinds
 
 _CATALOG = 5000
-_LARGE_PACKS = ["large", *(f"filler-{index}" for index in range(4))]
+_LARGE_PACKS = ["large", "busy", *(f"filler-{index}" for index in range(3))]
 _IDLE_SECONDS = 30
 _WRITTEN_KINDS = (
     *(kinds.SKILL, kinds.SKILL_PACK, kinds.INTEGRATION, kinds.PROFILE, kinds.SESSION),
@@ -30,18 +30,15 @@ _WRITTEN_KINDS = (
 async def measure(rig: Rig) -> AsyncIterator[Row]:
     small = await projection.apply_and_disable(rig, [await rig.sandbox()], 11)
     await rig.end_sessions()
-    async for row in _large_pack(rig):
-        yield row
+    yield await _large_pack(rig)
+    yield await _claims_during_a_pack(rig)
 
-    remaining = _CATALOG - SHARED_SKILLS - 1000
+    remaining = _CATALOG - SHARED_SKILLS - 2000
     for index, first in enumerate(range(0, remaining, 1000)):
         count = min(1000, remaining - first)
         await rig.apply_pack(f"filler-{index}", packs.archive(f"filler-{index}", count, small=True), count)
     # Sandboxes of the profile `cold` go on holding the 100 skills; one of `everything` holds them all.
-    selector = {
-        "matchExpressions": [{"key": "skillberth.dev/pack", "operator": "NotIn", "values": _LARGE_PACKS}]
-    }
-    rig.release.patch("SandboxProfile", "cold", {"spec": {"skillSelector": selector}})
+    rig.release.patch("SandboxProfile", "cold", {"spec": _without(_LARGE_PACKS)})
     everything = rig.release.profile(integrations=["noop"])
     for profile, holding in ((everything, "all"), ("cold", "100")):
         cold_start, box = await rig.first_output(profile)
@@ -62,17 +59,32 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
         yield row
 
 
-async def _large_pack(rig: Rig) -> AsyncIterator[Row]:
-    """A claim comes every 7 s. Its session is ended at once, because each sandbox that stayed would
-    unpack the whole pack on the same few cores."""
+async def _large_pack(rig: Rig) -> Row:
     content = packs.archive("large", 1000)
     await rig.settle()
     checked = _check(rig, content)
-    undisturbed = median(*await start.warm_claims(rig, 5, {"integrations": ["noop"]}))
-    profile = rig.release.profile(warm=2, integrations=["noop"])
     await rig.settle()
     started = time.perf_counter()
-    applying = asyncio.create_task(rig.apply_pack("large", content, 1000))
+    await rig.apply_pack("large", content, 1000)
+    seconds = time.perf_counter() - started
+    return Row(
+        "A pack of 1,000 skills, applied to all Ready",
+        f"{duration(seconds)}, {seconds / checked:.1f} times",
+        f"`skillberth check` of that pack, {duration(checked)}",
+        "at most 2 times",
+        seconds / checked <= 2,
+    )
+
+
+async def _claims_during_a_pack(rig: Rig) -> Row:
+    """A claim comes every 7 s. Its session is ended at once, because each sandbox that stayed would
+    unpack the whole pack on the same few cores."""
+    content, spec = packs.archive("busy", 1000), {"integrations": ["noop"], **_without(["large"])}
+    undisturbed = median(*await start.warm_claims(rig, 5, spec))
+    profile = rig.release.profile(warm=2, **spec)
+    await rig.settle()
+    started = time.perf_counter()
+    applying = asyncio.create_task(rig.apply_pack("busy", content, 1000))
     claims = []
     while not (await asyncio.wait([applying], timeout=7))[0]:
         claim, box = await rig.first_output(profile)
@@ -82,20 +94,19 @@ async def _large_pack(rig: Rig) -> AsyncIterator[Row]:
     seconds = time.perf_counter() - started
     rig.release.delete("SandboxProfile", profile)
     await rig.end_sessions()
-    yield Row(
-        "A pack of 1,000 skills, applied to all Ready",
-        f"{duration(seconds)}, {seconds / checked:.1f} times",
-        f"`skillberth check` of that pack, {duration(checked)}",
-        "at most 2 times",
-        seconds / checked <= 2,
-    )
-    yield Row(
-        "Warm claims meanwhile",
-        f"{duration(median(claims))}, {median(claims) / undisturbed:.1f} times",
+    return Row(
+        "Warm claims while another such pack is applied",
+        f"{duration(median(claims))}, {median(claims) / undisturbed:.1f} times;"
+        f" the pack takes {duration(seconds)}",
         f"before, {duration(undisturbed)}",
         "at most 3 times",
         median(claims) / undisturbed <= 3,
     )
+
+
+def _without(pack_names: list[str]) -> dict:
+    excluded = {"key": "skillberth.dev/pack", "operator": "NotIn", "values": pack_names}
+    return {"skillSelector": {"matchExpressions": [excluded]}}
 
 
 def _check(rig: Rig, content: bytes) -> float:
