@@ -144,6 +144,7 @@ def test_a_chat_uses_a_skill_with_a_secret_and_files(page, url, user, release, m
     log.get_by_text("bash", exact=True).click()
     expect(log.get_by_text("key: [redacted]")).to_be_visible()
     expect(region(page, "Active skills")).to_contain_text("tide-chart")
+    expect(button(page, "Send")).to_be_visible()
     downloads = {
         button(log, "tides.csv"): ("tides.csv", b"BREST,ROSCOFF\n"),
         button(region(page, "Files"), "uploads/pörts #1.csv"): ("pörts #1.csv", b"brest,roscoff\n"),
