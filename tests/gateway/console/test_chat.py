@@ -154,7 +154,23 @@ def test_a_tab_that_gets_the_focus_joins_a_run_that_was_begun_elsewhere(page, si
     thread = f"/threads/{page.url.rpartition('/')[2]}"
     body = {"input": {"messages": "meanwhile"}, "stream_mode": ["messages-tuple"]}
     site.api.post(f"{thread}/runs", json=body).raise_for_status()
+
+    def delay_the_second(route):
+        reads.append(route)
+        if len(reads) == 2:
+            reads[0].continue_()
+        elif len(reads) > 2:
+            route.continue_()
+
+    # Each event makes the tab read the thread, and the later answer must not wipe the reply so far.
+    reads = []
+    page.route(f"**/api{thread}", delay_the_second)
     page.evaluate("['focus', 'online'].forEach((name) => dispatchEvent(new Event(name)))")
+    expect(messages(page).last).to_have_text("Busy")
+    with page.expect_event("requestfinished", lambda request: request == reads[1].request):
+        reads[1].continue_()
+    for _ in range(3):  # These round trips let the page act on that answer.
+        page.evaluate("fetch('health').then(() => new Promise(requestAnimationFrame))")
     expect(messages(page).last).to_have_text("Busy")
     expect(chat_named(page, "two tabs")).to_contain_text("Working…")
     reply.gate.set()

@@ -58,7 +58,10 @@ export class Conversation extends EventTarget {
 
   async open(id) {
     const signal = this.#signal;
-    this.#take(await api.get(path`threads/${id}`, { signal }));
+    const thread = await api.get(path`threads/${id}`, { signal });
+    // A run may have been joined meanwhile, and the stored messages lack the reply that is arriving.
+    if (this.#runRoute) return;
+    this.#take(thread);
     const [last] = await api.get(`${this.route}/runs?limit=1`, { signal });
     this.#latestRun = last?.run_id;
     if (last?.status === "running") this.#follow(last);
