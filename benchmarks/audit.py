@@ -6,8 +6,11 @@ import time
 from collections.abc import AsyncIterator
 from statistics import median
 
+from benchmarks import processor_time
 from benchmarks.figures import Row, duration
 from benchmarks.rig import Rig
+
+_IDLE_SECONDS = 20  # The operator polls each keeper once in this time.
 
 
 async def measure(rig: Rig) -> AsyncIterator[Row]:
@@ -17,6 +20,8 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
     for _ in range(count // 10):
         await asyncio.gather(*(rig.sandbox(profile) for _ in range(10)))
     await rig.settle()
+    with processor_time.printed(f"one second with {count} idle sessions", _IDLE_SECONDS):
+        await asyncio.sleep(_IDLE_SECONDS)
     samples = []
     for _ in range(5):
         started = time.perf_counter()

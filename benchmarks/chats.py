@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 
 from langgraph_sdk import get_client
 
+from benchmarks import processor_time
 from benchmarks.figures import Row
 from benchmarks.rig import Rig
 from tests.e2e.harness import install
@@ -32,7 +33,7 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
     def memory() -> list[float]:
         return [rig.resident_mib(release.pods(name)[0]["metadata"]["name"], name) for name in _SERVICES]
 
-    with ModelServer(install.host_ip(), install.MODEL_PORT) as model:
+    with ModelServer(install.host_ip(), install.MODEL_PORT) as model, processor_time.printed("the chats"):
         ends = time.monotonic() + seconds
         chatting = asyncio.gather(*(_chat(rig, model, key, ends, outcomes) for key in keys))
         await asyncio.sleep(seconds * 0.3)

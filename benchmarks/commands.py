@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from statistics import median
 
+from benchmarks import processor_time
 from benchmarks.figures import Row, duration
 from benchmarks.rig import Rig
 
@@ -43,7 +44,8 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
         median(ours) <= 0.015,
     )
 
-    result = await box.run('python3 -c "$CODE"', env={"CODE": _BROKER_AND_BARE})
+    with processor_time.printed("a broker call", 200):
+        result = await box.run('python3 -c "$CODE"', env={"CODE": _BROKER_AND_BARE})
     assert result.exit_code == 0, result
     brokered, bare = json.loads(result.stdout)
     yield Row(

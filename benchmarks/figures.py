@@ -12,10 +12,11 @@ class Row:
     result: str
     baseline: str
     target: str
-    met: bool
+    met: bool | None  # It is None without a target.
 
     def __str__(self) -> str:
-        cells = (self.measure, self.result, self.baseline, self.target, "yes" if self.met else "**no**")
+        met = {True: "yes", False: "**no**", None: ""}[self.met]
+        cells = (self.measure, self.result, self.baseline, self.target, met)
         return f"| {' | '.join(cells)} |"
 
 

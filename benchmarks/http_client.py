@@ -63,10 +63,12 @@ def main(measure, count):
     """For a download, `count` is its size in MiB, and each route is timed once."""
     settings = json.loads(os.environ["ROUTES"])
     routes = {name: Route(settings["api"], **route) for name, route in settings["routes"].items()}
-    work = {"kept-alive": kept_alive, "new-connection": new_connection, "download": download}[measure]
+    works = {"kept-alive": kept_alive, "new-connection": new_connection, "download": download}
+    work = new_connection if measure == "first-call" else works[measure]
     times = {name: [] for name in routes}
-    for route in routes.values():
-        work(route, 1)  # A proxy makes the host's certificate at the first call.
+    if measure != "first-call":
+        for route in routes.values():
+            work(route, 1)  # A proxy makes the host's certificate at the first call.
     for _ in range(1 if work is download else count):
         for name, route in routes.items():
             started = time.perf_counter()

@@ -8,7 +8,7 @@ from statistics import median
 
 import trustme
 
-from benchmarks import mitmproxy_baseline, start
+from benchmarks import mitmproxy_baseline, processor_time, start
 from benchmarks.figures import Row, duration
 from benchmarks.mitmproxy_baseline import Mitmproxy
 from benchmarks.rig import Rig
@@ -49,6 +49,14 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
         client = _Client(rig, box, api, token, routes(address, ca, f"{host}:{mitmproxy.port}", mitmproxy.ca))
         pod = release.get("SandboxSession", box.id)["status"]["podName"]
 
+        direct, brokered, baseline = await client.seconds("first-call", 1)
+        yield Row(
+            "First HTTP call to a host",
+            duration(brokered),
+            f"directly, {duration(direct)}; mitmproxy, {duration(baseline)}",
+            "",
+            None,
+        )
         yield await _latency(client, "HTTP call on a kept-alive connection", "kept-alive", 1000, 0.002)
         yield await _latency(client, "HTTP call on a new TLS connection", "new-connection", 100, 0.025)
         yield await _download(client, pod, mitmproxy)
@@ -88,7 +96,9 @@ class _Client:
 
 
 async def _latency(client: _Client, title: str, measure: str, count: int, target: float) -> Row:
-    direct, brokered, mitmproxy = await client.seconds(measure, len(client.rig.samples(count)))
+    count = len(client.rig.samples(count))
+    with processor_time.printed(f"one {title}", count):
+        direct, brokered, mitmproxy = await client.seconds(measure, count)
     return Row(
         title,
         f"{_ms(brokered)}, {_ms(brokered - direct)} more",

@@ -12,7 +12,7 @@ from statistics import median
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks import packs, projection, start
+from benchmarks import packs, processor_time, projection, start
 from benchmarks.figures import Row, duration
 from benchmarks.rig import SHARED_SKILLS, Rig
 from skillberth.client import Sandbox
@@ -64,9 +64,10 @@ async def _large_pack(rig: Rig) -> Row:
     await rig.settle()
     checked = _check(rig, content)
     await rig.settle()
-    started = time.perf_counter()
-    await rig.apply_pack("large", content, 1000)
-    seconds = time.perf_counter() - started
+    with processor_time.printed("the pack"):
+        started = time.perf_counter()
+        await rig.apply_pack("large", content, 1000)
+        seconds = time.perf_counter() - started
     return Row(
         "A pack of 1,000 skills, applied to all Ready",
         f"{duration(seconds)}, {seconds / checked:.1f} times",

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from statistics import median
 
+from benchmarks import processor_time
 from benchmarks.figures import Row, duration, percentile
 from benchmarks.rig import Rig
 from skillberth.kube import Obj, kinds
@@ -88,9 +89,10 @@ async def _claims_at_once(rig: Rig) -> float:
     for _ in range(1 if rig.quick else 3):
         rig.release.wait_warm(profile, _AT_ONCE, timeout=400)
         await rig.settle()
-        started = time.perf_counter()
-        await asyncio.gather(*(rig.first_output(profile) for _ in range(_AT_ONCE)))
-        rounds.append(time.perf_counter() - started)
+        with processor_time.printed("one of the claims at once", _AT_ONCE):
+            started = time.perf_counter()
+            await asyncio.gather(*(rig.first_output(profile) for _ in range(_AT_ONCE)))
+            rounds.append(time.perf_counter() - started)
         assert {each["status"]["start"] for each in rig.release.list("SandboxSession")} == {"Warm"}
         await rig.end_sessions()
     rig.release.delete("SandboxProfile", profile)
