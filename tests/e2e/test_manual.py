@@ -39,6 +39,13 @@ def runs(**openings):
     return pytest.mark.parametrize(tuple(openings), [tuple(map(example, openings.values()))], ids=["shown"])
 
 
+def with_other_port(block, port):
+    """The guides' tests run at the same time, and forward the same ports."""
+    return changed(
+        changed(block, f" {port} ", f" 1{port}:{port} "), f"localhost:{port}", f"localhost:1{port}"
+    )
+
+
 def shown(page, language="yaml"):
     return blocks(ROOT / "docs" / page, language)[0]
 
@@ -144,9 +151,9 @@ def test_the_forms_of_chat(reader, model, block):
 
 @runs(block="skillberth keys create")
 def test_opening_the_console(reader, block):
-    with reader.started(block) as (_, printed):
+    with reader.started(with_other_port(block, 8001)) as (_, printed):
         wait_for(lambda: "Forwarding from" in printed())
-        assert "<title>" in httpx.get("http://localhost:8001", trust_env=False).text
+        assert "<title>" in httpx.get("http://localhost:18001", trust_env=False).text
 
 
 @runs(block="from langgraph_sdk")
@@ -197,6 +204,7 @@ def test_a_deep_agent(reader, model, block):
 
 @runs(create="kubectl -n skillberth port-forward", command='curl "$SANDBOX_URL', verb="skillberth exec demo")
 def test_a_sandbox_by_curl_and_by_exec(reader, create, command, verb):
+    create = with_other_port(create, 8002)
     printed = reader.shell(create + command + changed(verb, "-- ./run", "-- 'echo length ${#TIDE_API_KEY}'"))
     assert all(text in printed for text in ("skill-creator", r"alice\n", "Python 3.", "length 16")), printed
 
