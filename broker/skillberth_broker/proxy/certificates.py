@@ -26,6 +26,7 @@ class HostCertificates:
         self._contexts: dict[str, ssl.SSLContext] = {}
         # With one thread, a flood of new hosts starts only one process at a time.
         self._issuing = ThreadPoolExecutor(max_workers=1)
+        self._issuing.submit(int)  # This starts the thread, before commands can use up the Pod's processes.
 
     async def context_for(self, host: str) -> ssl.SSLContext:
         if known := self._contexts.get(host):
