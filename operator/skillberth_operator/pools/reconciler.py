@@ -6,6 +6,7 @@ from pathlib import Path
 from prometheus_client import Gauge
 
 from skillberth.kube import ApiError, Obj, kinds
+from skillberth.resources.base import is_ready
 from skillberth_operator import internal_errors
 from skillberth_operator.context import Context
 from skillberth_operator.pods import diagnosis, labels
@@ -92,7 +93,8 @@ class ProfileReconciler:
 
     async def _maintain(self, profile: Obj, template: Template) -> float:
         await self._proxy.refresh(self._clock.monotonic())  # A claim never waits for this.
-        pause = self._refill_pause.seconds_left(self._clock.monotonic())
+        # A failing profile does not pause, because only a try to make a Pod shows whether it still fails.
+        pause = self._refill_pause.seconds_left(self._clock.monotonic()) if is_ready(profile) else 0
         try:
             await self.ensure_network_policy(profile, template)
             problem = await self._fill_pool(profile, template, may_add=not pause)

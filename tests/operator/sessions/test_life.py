@@ -3,7 +3,7 @@
 import pytest
 from prometheus_client import REGISTRY
 
-from skillberth.kube import kinds
+from skillberth.kube import ApiError, kinds
 from skillberth.naming import WAKE_ANNOTATION
 from skillberth_operator.pods import diagnosis
 from skillberth_operator.pods.diagnosis import Cause
@@ -84,6 +84,24 @@ async def test_a_pool_is_refilled_a_moment_after_a_claim(operator):
     operator.clock.elapsed += wait + 0.001
     await operator.profiles.reconcile("default")
     assert len(operator.pod_index.pool("default")) == 1
+
+
+async def test_a_pool_at_its_quota_goes_on_saying_so_after_a_claim(operator):
+    def refuse_pods(verb, kind):
+        if (verb, kind) == ("create", kinds.POD):
+            raise ApiError(403, "exceeded quota")
+
+    operator.profile(warmPool={"size": 1})
+    await operator.run()
+    operator.kube.before_call = refuse_pods
+    operator.profile(warmPool={"size": 2})
+    await operator.run()
+    operator.session("s")
+    operator.sync()
+    await operator.sessions.reconcile("s")
+
+    await operator.profiles.reconcile("default")
+    assert (operator.reason("s"), operator.reason("default", kinds.PROFILE)) == ("Running", "QuotaExceeded")
 
 
 def test_a_steady_flow_of_claims_cannot_keep_a_pool_from_refilling():
