@@ -38,7 +38,7 @@ def access(name: str, spec: IntegrationSpec, user: str, cache: Cache, values: He
     settings = values.lark
     console = values.gateway.url.rstrip("/")
     facts: dict[str, Any] = {"connectUrl": f"{console}/?connect=lark" if console else None}
-    where = f"at {facts['connectUrl']}" if console else "on the Integrations page of the console"
+    where = f"at {facts['connectUrl']}" if console else "on the Connections page of the console"
     try:
         account = LarkAccount.from_secret(cache.user_secrets.get(accounts.secret_name(user)))
     except UnreadableAccountError as error:

@@ -114,7 +114,7 @@ def shared_grant(spec: CredentialsSpec, cache: Cache) -> UserCredentials:
 def _personal_grant(
     name: str, spec: CredentialsSpec, user: str, cache: Cache, values: HelmValues
 ) -> UserCredentials:
-    fix = f"The user can set it on the Integrations page of {_console(values)}."
+    fix = f"The user can set it on the Connections page of {_console(values)}."
     if (secret := cache.user_secrets.get(credential_secret_name(name, user))) is None:
         return UserCredentials(refusal=f"This user has no credential for {name}. {fix}")
     try:
