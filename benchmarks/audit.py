@@ -17,6 +17,8 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
     """The sessions have no broker, so that a hundred Pods fit a small node."""
     count = 20 if rig.quick else 100
     profile = rig.release.profile(idleTimeout="1h", maxSessionsPerUser=count)
+    operator = rig.release.pods("operator")[0]["metadata"]["name"]
+    before = rig.resident_mib(operator, "operator")
     for _ in range(count // 10):
         await asyncio.gather(*(rig.sandbox(profile) for _ in range(10)))
     await rig.settle()
@@ -28,7 +30,7 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
         report = rig.release.cli("audit", "-n", rig.release.namespace, "-o", "json").stdout
         samples.append(time.perf_counter() - started)
     assert len(json.loads(report)["sessions"]) == count
-    memory = rig.resident_mib(rig.release.pods("operator")[0]["metadata"]["name"], "operator")
+    memory = rig.resident_mib(operator, "operator")
     await rig.end_sessions()
     yield Row(
         f"`skillberth audit` of {count} sessions of 100 skills",
@@ -40,7 +42,7 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
     yield Row(
         f"Memory of the operator and its workers, {count} sessions",
         f"{memory:.0f} MiB",
-        "",
+        f"with none, {before:.0f} MiB",
         "500 MiB",
         memory <= 500,
     )
