@@ -109,7 +109,7 @@ def test_a_steady_flow_of_claims_cannot_keep_a_pool_from_refilling():
     for tenth in range(100):
         pause.claimed(tenth / 10)
         paused.append(pause.seconds_left(tenth / 10) > 0)
-    assert paused == [True] * 15 + [False] * 85
+    assert paused == [True] * 20 + [False] * 80
 
 
 @pytest.mark.parametrize("warm", [0, 1])
