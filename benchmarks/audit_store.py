@@ -92,9 +92,7 @@ async def _rows(name: str, client: AuditStore, lines: Path, count: int) -> Async
     started = time.perf_counter()
     checked = await client.verify()
     assert (checked.events, checked.problems) == (count, [])
-    yield Row(
-        f"Verifying {count:,} events, {name}", duration(time.perf_counter() - started), "", "none", True
-    )
+    yield Row(f"Verifying {count:,} events, {name}", duration(time.perf_counter() - started), "", "", None)
 
 
 def _batches(count: int) -> Iterator[list[AuditEvent]]:
