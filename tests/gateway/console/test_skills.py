@@ -93,6 +93,14 @@ def test_a_lost_answer_is_not_called_a_failure_and_trying_again_ends_well(page):
     expect(page.get_by_role("link", name="ledger")).to_have_count(0)
 
 
+def test_an_editor_that_has_just_closed_does_not_ask_about_its_text(page):
+    button(page, "New").click()
+    editor(page).fill(skill_md("ledger"))
+    # A save closes the editor and changes the address, and the browser may report the address first.
+    page.get_by_role("dialog").evaluate("box => (box.close(), dispatchEvent(new Event('hashchange')))")
+    expect(page.locator("dialog")).to_have_count(0)
+
+
 def test_an_old_version_is_shown_before_it_is_restored(page, site):
     archive = zipped({"SKILL.md": skill_md("almanac") + "First.", "references/moon.md": "Full."})
     site.api.post("/skills/install", files={"file": ("a.zip", archive)}).raise_for_status()

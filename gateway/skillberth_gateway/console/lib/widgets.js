@@ -150,7 +150,8 @@ export function paged(list, items, draw, step = 50) {
 export function dialog(title, content, { style = "plain", mayClose = () => true } = {}) {
   const leave = async (event) => {
     event?.preventDefault();
-    if (await mayClose()) box.close();
+    // A closed dialog stays in the page for a moment, and has nothing left to ask about.
+    if (box.open && (await mayClose())) box.close();
   };
   // Browsers let a page refuse only the first `cancel` event, so Escape is handled before it causes one.
   const onkeydown = (event) => event.key === "Escape" && !event.isComposing && leave(event);
