@@ -132,6 +132,7 @@ def test_a_full_file_system_is_named_and_a_failed_upload_leaves_the_old_file(box
     box.out("rm /dev/shm/file")
 
 
+@pytest.mark.alone  # A thousand busy processes would starve the other tests' services.
 @pytest.mark.parametrize(
     ("route", "flood"), [*(("bash", flood) for flood in PROCESS_FLOODS), ("shell", "sleepers")]
 )
@@ -144,7 +145,8 @@ def test_too_many_processes_cost_only_the_command_that_started_them(box, route, 
     _, bystander = run("tail -f /dev/null & echo $!")
     exit_code, output = run(PROCESS_FLOODS[flood])
     assert (exit_code, "limit of processes, so it killed this command" in output) == (137, True), output
-    assert run(f"pgrep -c 'sleep|perl'; kill {bystander}") == (0, "0\n")
+    wait_for(lambda: run("pgrep -c 'sleep|perl'")[1] == "0\n", 30, "the killed processes to end")
+    assert run(f"kill {bystander}") == (0, "")
     assert restarts(box) == before
 
 
