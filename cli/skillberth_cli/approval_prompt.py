@@ -51,9 +51,13 @@ class ApprovalPrompt:
         if ended := self._ended.pop(approval_id, None):
             ended.set()
 
+    @property
+    def is_asking(self) -> bool:
+        """Show nothing of a sandbox or a model meanwhile, because it could pose as part of the question."""
+        return not self._not_asking.is_set()
+
     async def wait_for_answer(self) -> None:
-        """Call this before showing a sandbox's output, which could otherwise pose as part of the question."""
-        while not self._not_asking.is_set():
+        while self.is_asking:
             await self._not_asking.wait()
 
     async def _ask_in_turn(self) -> None:

@@ -5,6 +5,7 @@ import json
 import sys
 import time
 import uuid
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -136,16 +137,24 @@ class Conversation:
                     await checked(response)
                     async for event, data in _events(response):
                         if event == "end":
-                            self._run = None
-                            return not screen.failed
+                            break
                         if event == "metadata":
                             self._run = data["run_id"]
                         elif event == "custom":
                             _pass_on(data, prompt)
-                        screen.show(event, data)
+                        # The stream is still read during a question, because it says when that call ends.
+                        screen.pending.append((event, data))
+                        if not prompt.is_asking:
+                            screen.show_pending()
+                    else:
+                        raise SkillberthError(
+                            f"the gateway went away mid-reply; go on with --thread {self.thread}"
+                        )
         finally:
+            screen.show_pending()
             screen.end_line()
-        raise SkillberthError(f"the gateway went away mid-reply; go on with --thread {self.thread}")
+        self._run = None
+        return not screen.failed
 
     async def _decide(self, approval: Approval, decision: Decision) -> None:
         with reaching(self._http):
@@ -174,16 +183,21 @@ class Conversation:
 
 
 class _Screen:
-    """Prints a run's events as they arrive."""
+    """Prints a run's events."""
 
     def __init__(self) -> None:
+        self.pending: deque[tuple[str, Any]] = deque()
         self.failed = False
         self.presented: list[str] = []
         self._message: str | None = None
         self._written = ""  # of that message
         self._line_open = False
 
-    def show(self, event: str, data: Any) -> None:
+    def show_pending(self) -> None:
+        while self.pending:
+            self._show(*self.pending.popleft())
+
+    def _show(self, event: str, data: Any) -> None:
         if event == "messages" and data[0]["type"] in ("ai", "AIMessageChunk"):
             self._write(data[0]["id"], _text(data[0]))
         elif event == "updates":

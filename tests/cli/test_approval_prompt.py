@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import pty
 import sys
 
+import httpx
 import pytest
 
 from skillberth_cli import approval_prompt
@@ -113,3 +115,24 @@ async def test_chat_asks_about_two_calls_one_after_the_other(sandboxes, tmp_path
                 assert await sending
     asked = [before.split()[-1] for before in user.screen.split(QUESTION)[:2]]
     assert sandboxes.decisions == [(asked[0], "approve", "alice"), (asked[1], "reject", "alice")]
+
+
+async def test_chat_holds_the_models_text_back_until_the_question_is_closed():
+    def frame(event, data):
+        return f"event: {event}\ndata: {json.dumps(data)}\n\n".encode()
+
+    async def run():
+        approval = {"id": "a", "integration": "tickets", "summary": "DELETE /tickets", "expires_at": "noon"}
+        yield frame("custom", {"type": "approval", "approval": approval})
+        await user.question(1)
+        yield frame("messages", [{"type": "ai", "id": "m", "content": "I mean GET /tickets."}])
+        yield frame("custom", {"type": "approval_ended", "id": "a"})
+        await eventually(lambda: "no longer waits" in user.screen)
+        yield frame("end", None)
+
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, content=run()))
+    async with httpx.AsyncClient(base_url="http://gateway.test", transport=transport) as http:
+        with terminal() as user:
+            assert await Conversation(http, "lead_agent", None, {}).send("tidy")
+            await eventually(lambda: "I mean" in user.screen)
+    assert user.screen.index("no longer waits") < user.screen.index("I mean")
