@@ -45,7 +45,7 @@ async def connect(namespace: str | None = None, context: str | None = None) -> A
 
 
 async def read_key(kube: "Kube", name: str) -> str:
-    """An entry of the release's Secret: provisioner, gateway-admin or session-token."""
+    """An entry of the release's Secret of keys."""
     from skillberth.kube import kinds
 
     secret = await kube.api(kinds.SECRET).get(KEYS_SECRET)

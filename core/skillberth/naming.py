@@ -26,6 +26,9 @@ REFRESH_ANNOTATION = f"{GROUP}/refresh"  # a new value makes a Skill or pack re-
 WAKE_ANNOTATION = f"{GROUP}/wake"  # a new value wakes a session that was suspended for idleness
 
 KEYS_SECRET = "skillberth-keys"
+# These are the entries of that Secret.
+SERVICE_KEYS = ("provisioner", "gateway", "gateway-admin", "session-token")
+AUDIT_KEYS = ("audit-append", "audit-read")
 PROVISIONER_KEYS_SECRET = "skillberth-provisioner-keys"
 CONFIG_MAP = "skillberth-config"
 # An account with no rights and no annotations, so that no webhook gives its Pods a cloud identity.

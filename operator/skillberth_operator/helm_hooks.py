@@ -12,7 +12,7 @@ import sys
 from skillberth import logs, protocol
 from skillberth.errors import SkillberthError
 from skillberth.kube import Api, Kube, Obj, kinds
-from skillberth.naming import KEYS_SECRET
+from skillberth.naming import AUDIT_KEYS, KEYS_SECRET, SERVICE_KEYS
 from skillberth.resources import crds
 from skillberth_operator import certificates, pki
 from skillberth_operator.pods import labels
@@ -23,7 +23,6 @@ _CERTIFICATES = {
     "skillberth-provisioner-tls": protocol.PROVISIONER,
     "skillberth-egress-tls": protocol.EGRESS_NAME,
 }
-_KEYS = ("provisioner", "gateway", "gateway-admin", "session-token", "audit-append", "audit-read")
 _GRACE_SECONDS = 3
 
 
@@ -43,7 +42,7 @@ async def bootstrap(kube: Kube, given_ca: str, given_keys: str) -> None:
     given = await _secret_data(api, given_keys) if given_keys else {}
     stored = await api.get(KEYS_SECRET)
     kept = (stored or {}).get("data", {})
-    keys = {name: given.get(name) or kept.get(name) or _new_key() for name in _KEYS}
+    keys = {name: given.get(name) or kept.get(name) or _new_key() for name in SERVICE_KEYS + AUDIT_KEYS}
     if stored:
         await api.patch(KEYS_SECRET, {"data": keys})
     else:

@@ -5,8 +5,12 @@ from datetime import UTC, datetime
 import pytest
 import trustme
 
-from skillberth_cli.diagnosis import rules
+from skillberth.helm_values import HelmValues
+from skillberth.kube import kinds
+from skillberth.naming import AUDIT_KEYS, KEYS_SECRET, SERVICE_KEYS
+from skillberth_cli.diagnosis import checks, rules
 from tests.support.objects import ready, session, skill, stored
+from tests.support.stub_api import MovedClock, StubKube
 
 
 def deployment(available, wanted=1, **status):
@@ -92,3 +96,13 @@ def test_a_dead_network_does_not_pass_for_an_enforced_policy(allowed, ingress, e
 def test_pods_that_the_operator_cannot_reach_fail(reachable, status):
     conditions = [{"type": "PodsReachable", "status": reachable, "message": "why"}]
     assert rules.reachability([stored("a", {}), stored("b", {}, {"conditions": conditions})]).status == status
+
+
+@pytest.mark.parametrize("empty", SERVICE_KEYS + AUDIT_KEYS)
+@pytest.mark.parametrize("has_store", [True, False])
+async def test_an_empty_key_fails_if_the_release_uses_it(empty, has_store):
+    kube, data = StubKube(MovedClock()), dict.fromkeys(SERVICE_KEYS + AUDIT_KEYS, "a2V5") | {empty: ""}
+    kube.put(kinds.SECRET, {"metadata": {"name": KEYS_SECRET}, "data": data})
+    result = await checks._keys(HelmValues.model_validate({"audit": {"enabled": has_store}}), kube)
+    is_used = has_store or empty in SERVICE_KEYS
+    assert (result.status, empty in result.message) == (("failed", True) if is_used else ("ok", False))

@@ -13,7 +13,7 @@ from skillberth.errors import SkillberthError
 from skillberth.helm_values import HelmValues
 from skillberth.inventory.snapshot import read_values
 from skillberth.kube import ApiError, Kube, Obj, kinds
-from skillberth.naming import API_VERSION, users_namespace
+from skillberth.naming import API_VERSION, AUDIT_KEYS, SERVICE_KEYS, users_namespace
 from skillberth_cli import cluster
 from skillberth_cli.auditing import events
 from skillberth_cli.diagnosis import rules
@@ -24,7 +24,6 @@ from skillberth_cli.workloads import deployment_of, pods_of
 PREREQUISITES = ("cluster", "crds", "release")  # without one of these, no later check can be made
 
 _KINDS = (kinds.PROFILE, kinds.INTEGRATION, kinds.SKILL_PACK, kinds.SKILL, kinds.SESSION)
-_KEYS = ("provisioner", "gateway", "gateway-admin", "session-token")
 _ADMISSION = [
     kinds.Kind("admissionregistration.k8s.io/v1", name, plural, namespaced=False)
     for name, plural in (
@@ -107,7 +106,7 @@ def _parts(values: HelmValues) -> dict[str, Callable[[Kube], Awaitable[CheckResu
         "gateway": partial(_service, "gateway"),
         "egress": partial(_service, "egress"),
         "audit": _audit_store,
-        "keys": _keys,
+        "keys": partial(_keys, values),
         "certificates": _certificates,
         "users": _users,
         "admissionPolicy": _admission,
@@ -192,8 +191,9 @@ async def _leader(kube: Kube) -> CheckResult:
     return rules.leader(await kube.api(kinds.LEASE).get("skillberth-operator"), time.time())
 
 
-async def _keys(kube: Kube) -> CheckResult:
-    if empty := [name for name in _KEYS if not await cluster.read_key(kube, name)]:
+async def _keys(values: HelmValues, kube: Kube) -> CheckResult:
+    names = SERVICE_KEYS + (AUDIT_KEYS if values.audit.enabled else ())
+    if empty := [name for name in names if not await cluster.read_key(kube, name)]:
         fix = f"remove those entries from the Secret skillberth-keys, and {REINSTALL}"
         return CheckResult("failed", f"these keys are empty, and open nothing: {', '.join(empty)}", fix)
     return CheckResult("ok", "every key is set")
