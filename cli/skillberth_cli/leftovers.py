@@ -8,7 +8,7 @@ from skillberth.kube import ApiError, Kube, Obj, kinds
 from skillberth.kube.kinds import Kind
 from skillberth.naming import CONFIG_MAP, CONTENT_LABEL, GROUP, KEYS_SECRET, PACK_LABEL, users_namespace
 from skillberth.skills import bundle_usage
-from skillberth_cli.outside_stores import CONTENT, outside_stores
+from skillberth_cli.outside_stores import CONTENT, existing_claim, outside_stores
 
 OWN_LABEL = "app.kubernetes.io/name=skillberth"
 
@@ -124,12 +124,8 @@ def _outside(values: Obj) -> Iterator[str]:
         yield "any database, bucket or volume of your own that the release used"
     yield from outside_stores(values)
     for service, content in CONTENT.items():
-        if claim := _existing_claim(values.get(service)):
+        if claim := existing_claim(values.get(service)):
             yield f"{content}, on your volume claim {claim}"
-
-
-def _existing_claim(settings: Obj | None) -> str | None:
-    return ((settings or {}).get("persistence") or {}).get("existingClaim")
 
 
 async def _resources(kube: Kube, kind: Kind) -> Group:
@@ -140,7 +136,7 @@ async def _resources(kube: Kube, kind: Kind) -> Group:
 
 
 async def _volumes(kube: Kube, values: Obj) -> list[Group]:
-    given = {_existing_claim(values.get(part)) for part in _VOLUMES}
+    given = {existing_claim(values.get(part)) for part in _VOLUMES}
     by_component: dict[str, list[Obj]] = {}
     for claim in await _list(kube, kinds.VOLUME_CLAIM, labels=OWN_LABEL):
         if claim["metadata"]["name"] not in given:

@@ -1,4 +1,4 @@
-"""The databases and buckets that Helm values name. `backup` and `uninstall` leave them alone, and say so."""
+"""The databases, buckets and volumes that Helm values name. `uninstall` leaves them alone, and says so."""
 
 from collections.abc import Iterator
 
@@ -15,3 +15,8 @@ def outside_stores(values: Obj) -> Iterator[str]:
             yield f"{content}, in the PostgreSQL database that the Secret {secret} names"
         if bucket := (settings.get("files") or {}).get("url"):
             yield f"threads' files, in the bucket {bucket}"
+
+
+def existing_claim(settings: Obj | None) -> str | None:
+    """The admin's own volume, if a service's values name one."""
+    return ((settings or {}).get("persistence") or {}).get("existingClaim")

@@ -46,7 +46,9 @@ async def describe(kube: Kube, given_values: Obj | None) -> Manifest:
         namespace_labels={key: value for key, value in labels.items() if key.startswith("pod-security.")},
         values=values,
         left_out=summary.left_out(
-            config | {"audit": values.get("audit") or {}}, await kube.api(kinds.SESSION).list()
+            config | {"audit": values.get("audit") or {}},
+            await kube.api(kinds.SESSION).list(),
+            await volumes.unused_claims(kube, values),
         ),
     )
 

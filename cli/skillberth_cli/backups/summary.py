@@ -1,7 +1,7 @@
 """What a backup holds and what it leaves out, in words for the person who makes or restores it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import typer
 
@@ -33,13 +33,17 @@ class Tally:
         return counts + [f"{_VOLUMES[name]}: {size:,} bytes" for name, size in self.volume_bytes.items()]
 
 
-def left_out(config: Obj, sessions: Sequence[Obj]) -> list[str]:
+def left_out(config: Obj, sessions: Sequence[Obj], unused_claims: Mapping[str, str]) -> list[str]:
     """`config` is the release's values with their defaults, though `audit` may lack them."""
     found = [f"{store[0].upper()}{store[1:]}." for store in outside_stores(config)]
     found += [
         f"The folder of sources.volumes.{name} is on its own volume."
         for name, source in config["sources"]["volumes"].items()
         if not source.keys() & {"configMap", "secret"}
+    ]
+    found += [
+        f"{_VOLUMES[service]} on the volume claim {name}, which no service uses now."
+        for service, name in unused_claims.items()
     ]
     if sessions:
         workspaces = sum("volumeClaim" in session.get("status", {}) for session in sessions)

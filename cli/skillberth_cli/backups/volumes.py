@@ -12,6 +12,7 @@ from skillberth.kube import Kube, Obj, kinds
 from skillberth.kube.kinds import Kind
 from skillberth.naming import NO_MESH_ANNOTATIONS, NO_MESH_LABELS
 from skillberth_cli.backups.archive import PIECE_BYTES
+from skillberth_cli.outside_stores import existing_claim
 from skillberth_cli.workloads import pods_of_workload
 
 _SILENT_SECONDS = 600
@@ -44,6 +45,16 @@ async def workload_with(kube: Kube, volume: Volume) -> Obj | None:
     """None if the service is off, or keeps its data in an outside database."""
     workload = await kube.api(volume.workload).get(f"skillberth-{volume.service}")
     return workload if has_claim(workload) else None
+
+
+async def unused_claims(kube: Kube, values: Obj) -> dict[str, str]:
+    """By service, the volume that stayed when it was switched off or moved to an outside database."""
+    found = {}
+    for service, volume in VOLUMES.items():
+        name = existing_claim(values.get(service)) or f"skillberth-{service}"
+        if not await workload_with(kube, volume) and await kube.api(kinds.VOLUME_CLAIM).get(name):
+            found[service] = name
+    return found
 
 
 def has_claim(workload: Obj | None) -> bool:

@@ -4,7 +4,8 @@ import pytest
 
 from skillberth.credentials import stored_keys
 from skillberth.kube import kinds
-from skillberth_cli.backups import objects, summary
+from skillberth_cli.backups import objects, summary, volumes
+from tests.support.stub_api import MovedClock, StubKube
 
 CHART = {"app.kubernetes.io/name": "skillberth", "app.kubernetes.io/managed-by": "Helm"}
 
@@ -114,6 +115,19 @@ def test_outside_stores_and_sessions_are_named():
         "audit": {"enabled": True, "database": {"secretName": "audit-db"}},
         "sources": {"volumes": {"share": {"nfs": {}}, "small": {"configMap": {}}}},
     }
-    lines = summary.left_out(config, [{}, {"status": {"volumeClaim": "c"}}])
+    lines = summary.left_out(config, [{}, {"status": {"volumeClaim": "c"}}], {})
     words = ["chat-db", "s3://files/a", "audit-db", "share", "2 sessions and 1 persistent workspace"]
     assert [word in line for word, line in zip(words, lines, strict=True)] == [True] * 5
+
+
+@pytest.mark.parametrize("claim", ["skillberth-audit", "our-own"])
+async def test_a_volume_that_no_service_uses_is_named(claim):
+    kube, mounted = StubKube(MovedClock()), {"name": "data", "persistentVolumeClaim": {}}
+    gateway = {"template": {"spec": {"volumes": [mounted]}}}
+    kube.put(kinds.DEPLOYMENT, {"metadata": {"name": "skillberth-gateway"}, "spec": gateway})
+    values = {"audit": {"persistence": {"existingClaim": claim}}} if claim == "our-own" else {}
+    assert await volumes.unused_claims(kube, values) == {}
+    for name in ("skillberth-gateway", claim):
+        kube.put(kinds.VOLUME_CLAIM, {"metadata": {"name": name}})
+    lines = summary.left_out({"sources": {"volumes": {}}}, [], await volumes.unused_claims(kube, values))
+    assert lines == [f"The audit trail on the volume claim {claim}, which no service uses now."]
