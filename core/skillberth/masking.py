@@ -14,6 +14,7 @@ from urllib.parse import quote, quote_plus
 
 MASK = "[redacted]"
 SHORTEST = 4  # A shorter value occurs all over ordinary output, where the masks would reveal it.
+MOST_LINES = 256  # The gateway searches all tool output for each line of a secret.
 
 _SHORTEST_FRAGMENT = 6
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")

@@ -6,13 +6,12 @@ from collections.abc import Mapping, Sequence
 from skillberth.credentials.default_hosts import DEFAULT_HOSTS
 from skillberth.credentials.stored_keys import StoredKey
 from skillberth.helm_values import GatewayLimits
-from skillberth.masking import SHORTEST
+from skillberth.masking import MOST_LINES, SHORTEST
 from skillberth.net.hosts import HTTPS_PORT, Endpoint, literal
 from skillberth.package.variables import secret_name_problem
 from skillberth_gateway.errors import TooLargeError, TooManyError, UnprocessableError
 
 MOST_RECEIVERS = 16  # hosts or skills of one key
-_MOST_LINES = 256  # Masking searches all tool output for each line.
 _MOST_BYTES = 768 * 1024  # A user's keys share one Secret, which holds 1 MiB.
 # Text that is copied from a page or a file can begin or end with one of these invisible characters.
 _INVISIBLE = "\ufeff\u200b\u200c\u200d\u200e\u200f\u2060"
@@ -57,8 +56,8 @@ def check_room(key: StoredKey, stored: Mapping[str, StoredKey], limits: GatewayL
     if key.name not in stored and len(stored) >= limits.secrets:
         raise TooManyError(f"you can store {limits.secrets} keys at most; delete one first")
     values = [each.value for each in {**stored, key.name: key}.values()]
-    if sum(len(value.splitlines()) for value in values if "\n" in value) > _MOST_LINES:
-        raise TooLargeError(f"your keys would have over {_MOST_LINES} lines; store long files in base64")
+    if sum(len(value.splitlines()) for value in values if "\n" in value) > MOST_LINES:
+        raise TooLargeError(f"your keys would have over {MOST_LINES} lines; store long files in base64")
     if sum(len(value.encode()) for value in values) > _MOST_BYTES:
         raise TooLargeError(f"your keys would take over {_MOST_BYTES:,} bytes; delete one first")
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from skillberth.helm_values import DEFAULT_AGENT, GatewayLimits
-from skillberth.masking import MASK
+from skillberth.masking import MASK, MOST_LINES
 from skillberth_gateway.agent.context import Secrets
 from skillberth_gateway.errors import TooLargeError, UnprocessableError
 from skillberth_gateway.runs.input import Identifier, Message, RunInput
@@ -19,7 +19,6 @@ GraphMode = Literal["values", "updates", "messages", "custom", "tasks", "checkpo
 # React's `useStream` adds modes by itself. So `events` and `lifecycle` are taken, although they send nothing.
 StreamMode = Literal[GraphMode, "messages-tuple", "tools", "events", "lifecycle"]
 
-_MOST_SECRET_LINES = 256  # Masking searches all tool output for each line.
 _MOST_VALUES = 10_000
 _DEEPEST = 32
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
@@ -102,8 +101,8 @@ def prepare(request: RunRequest, limits: GatewayLimits) -> CheckedRequest:
     secrets |= _secrets(context.pop("secrets", None), limits)
     if len(secrets) > limits.secrets:
         raise TooLargeError(f"a run takes at most {limits.secrets} secrets; send only those that it needs")
-    if sum(len(value.splitlines()) for value in secrets.values()) > _MOST_SECRET_LINES:
-        raise TooLargeError(f"the secrets have over {_MOST_SECRET_LINES} lines; send long files in base64")
+    if sum(len(value.splitlines()) for value in secrets.values()) > MOST_LINES:
+        raise TooLargeError(f"the secrets have over {MOST_LINES} lines; send long files in base64")
 
     messages = checked_messages(request.input.messages if request.input else [], limits)
     _check_json(config, "config", limits.metadata_bytes)
