@@ -36,6 +36,11 @@ async def measure(rig: object = None, count: int = EVENTS) -> AsyncIterator[Row]
                 async with server.client() as client:
                     async for row in _rows(name, client, Path(folder) / "lines", count):
                         yield row
+                if not url:
+                    size = (Path(folder) / "audit.sqlite").stat().st_size / count
+                    yield Row(
+                        f"An event on disk, with its indexes, {name}", f"{size:.0f} bytes", "", "", None
+                    )
                 after = _resident_mib(server)
                 result = f"{idle:.0f} MiB, and {after:.0f} MiB after that work"
                 yield Row(
