@@ -1,5 +1,6 @@
 """The `skillberth` command. A verb's module is imported only when that verb runs, so help is instant."""
 
+import gc
 import importlib
 import io
 import sys
@@ -86,6 +87,7 @@ def _root(
 
 
 def main() -> None:
+    gc.set_threshold(10_000)  # At the default, `check` spends 8% of its time collecting garbage.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # not every terminal can show every name
     try:
