@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Literal, Self
 
@@ -30,6 +31,7 @@ class ApprovalPrompt:
         self._ended: dict[str, asyncio.Event] = {}
         self._not_asking = asyncio.Event()
         self._not_asking.set()
+        self._held: deque[Callable[[], None]] = deque()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[Self]:
@@ -51,13 +53,16 @@ class ApprovalPrompt:
         if ended := self._ended.pop(approval_id, None):
             ended.set()
 
-    @property
-    def is_asking(self) -> bool:
-        """Show nothing of a sandbox or a model meanwhile, because it could pose as part of the question."""
-        return not self._not_asking.is_set()
+    def outside_question(self, show: Callable[[], None]) -> None:
+        """Holds a sandbox's or a model's text while a question is open, or it could pose as part of it."""
+        if self._not_asking.is_set():
+            show()
+        else:
+            self._held.append(show)
 
     async def wait_for_answer(self) -> None:
-        while self.is_asking:
+        """Serves the same purpose for a command's output, of which there can be too much to hold."""
+        while not self._not_asking.is_set():
             await self._not_asking.wait()
 
     async def _ask_in_turn(self) -> None:
@@ -73,12 +78,16 @@ class ApprovalPrompt:
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed earlier is no answer to this question.
         self._not_asking.clear()
         _write(f"{_described(approval)}Approve? [y/N] ")
+        answer = None
         try:
             answer = await _read_line(unless=ended)
         finally:
+            if answer is None:
+                _write("\nThat call no longer waits.\n" if ended.is_set() else "\n")
             self._not_asking.set()
+            while self._held:
+                self._held.popleft()()
         if answer is None:
-            _write("\nThat call no longer waits.\n")
             await asyncio.sleep(_AFTER_WITHDRAWAL_SECONDS)
             return True
         try:

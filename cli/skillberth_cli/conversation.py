@@ -5,9 +5,9 @@ import json
 import sys
 import time
 import uuid
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -142,16 +142,12 @@ class Conversation:
                             self._run = data["run_id"]
                         elif event == "custom":
                             _pass_on(data, prompt)
-                        # The stream is still read during a question, because it says when that call ends.
-                        screen.pending.append((event, data))
-                        if not prompt.is_asking:
-                            screen.show_pending()
+                        prompt.outside_question(partial(screen.show, event, data))
                     else:
                         raise SkillberthError(
                             f"the gateway went away mid-reply; go on with --thread {self.thread}"
                         )
         finally:
-            screen.show_pending()
             screen.end_line()
         self._run = None
         return not screen.failed
@@ -186,18 +182,13 @@ class _Screen:
     """Prints a run's events."""
 
     def __init__(self) -> None:
-        self.pending: deque[tuple[str, Any]] = deque()
         self.failed = False
         self.presented: list[str] = []
         self._message: str | None = None
         self._written = ""  # of that message
         self._line_open = False
 
-    def show_pending(self) -> None:
-        while self.pending:
-            self._show(*self.pending.popleft())
-
-    def _show(self, event: str, data: Any) -> None:
+    def show(self, event: str, data: Any) -> None:
         if event == "messages" and data[0]["type"] in ("ai", "AIMessageChunk"):
             self._write(data[0]["id"], _text(data[0]))
         elif event == "updates":

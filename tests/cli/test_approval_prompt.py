@@ -10,6 +10,7 @@ import sys
 import httpx
 import pytest
 
+from skillberth.client import Preparing
 from skillberth_cli import approval_prompt
 from skillberth_cli.commands import exec as exec_command
 from skillberth_cli.conversation import Conversation
@@ -80,11 +81,16 @@ async def test_exec_holds_output_back_until_a_question_that_was_decided_elsewher
     with terminal() as user:
         running = await start_exec(sandboxes, "DELETE /tickets/7")
         await user.question(1)
+        sandboxes.sandboxes["box"].tell_progress(Preparing("tide", "I mean GET", False))
         (approval,) = await sandboxes.approvals("box")
         await sandboxes.decide("box", approval.id, "reject")
         await running
         await eventually(lambda: "outcome" in user.screen)
-    assert user.screen.index("no longer waits") < user.screen.index("outcome: reject")
+    assert (
+        user.screen.index("no longer waits")
+        < user.screen.index("I mean")
+        < user.screen.index("outcome: reject")
+    )
 
 
 @pytest.mark.parametrize(
@@ -117,7 +123,8 @@ async def test_chat_asks_about_two_calls_one_after_the_other(sandboxes, tmp_path
     assert sandboxes.decisions == [(asked[0], "approve", "alice"), (asked[1], "reject", "alice")]
 
 
-async def test_chat_holds_the_models_text_back_until_the_question_is_closed():
+@pytest.mark.parametrize("run_fails", [False, True])
+async def test_chat_holds_the_models_text_back_until_the_question_is_closed(run_fails):
     def frame(event, data):
         return f"event: {event}\ndata: {json.dumps(data)}\n\n".encode()
 
@@ -126,13 +133,17 @@ async def test_chat_holds_the_models_text_back_until_the_question_is_closed():
         yield frame("custom", {"type": "approval", "approval": approval})
         await user.question(1)
         yield frame("messages", [{"type": "ai", "id": "m", "content": "I mean GET /tickets."}])
-        yield frame("custom", {"type": "approval_ended", "id": "a"})
-        await eventually(lambda: "no longer waits" in user.screen)
+        if run_fails:
+            yield frame("error", {"message": "It broke."})
+        else:
+            yield frame("custom", {"type": "approval_ended", "id": "a"})
+            await eventually(lambda: "I mean" in user.screen)
         yield frame("end", None)
 
     transport = httpx.MockTransport(lambda _: httpx.Response(200, content=run()))
     async with httpx.AsyncClient(base_url="http://gateway.test", transport=transport) as http:
         with terminal() as user:
-            assert await Conversation(http, "lead_agent", None, {}).send("tidy")
+            assert await Conversation(http, "lead_agent", None, {}).send("tidy") != run_fails
             await eventually(lambda: "I mean" in user.screen)
-    assert user.screen.index("no longer waits") < user.screen.index("I mean")
+    closing = "" if run_fails else "That call no longer waits.\r\n"
+    assert f"{QUESTION}\r\n{closing}I mean" in user.screen

@@ -30,7 +30,8 @@ class _Sandbox:
     async def list_dir(self, path, **_):
         return Listing((file for file in self.files if file.path == f"{path}/{file.name}"), truncated=False)
 
-    async def stream(self, command, *, env=None, timeout=None, on_approvals=None, **_):
+    async def stream(self, command, *, env=None, timeout=None, on_approvals=None, on_preparing=None, **_):
+        self.tell_progress = on_preparing
         approval = Approval(uuid.uuid4().hex, self.id, self.integration, command, self.expires_at)
         self.waiting[approval] = decision = asyncio.get_running_loop().create_future()
         self.hints.append(on_approvals)

@@ -106,12 +106,16 @@ def _how_to_decide(approval: Approval) -> str:
 async def _run(
     target: sessions.Target, line: str, env: dict[str, str], skills: list[str], timeout: float
 ) -> int:
+    def show_progress(progress: Preparing) -> None:
+        text = f"skillberth: {preparing_line(progress.skill, progress.message)}\n"
+        prompt.outside_question(functools.partial(_write, sys.stderr, text))
+
     sandbox = target.sandbox
     async with (
         _asking(target) as (prompt, hint),
         contextlib.aclosing(
             sandbox.stream(
-                line, env=env, timeout=timeout, skills=skills, on_approvals=hint, on_preparing=_show_progress
+                line, env=env, timeout=timeout, skills=skills, on_approvals=hint, on_preparing=show_progress
             )
         ) as events,
     ):
@@ -123,10 +127,6 @@ async def _run(
                 return _exit_code(event, timeout)
             _write(sys.stdout if event.stream == "stdout" else sys.stderr, event.text)
     raise AssertionError("a stream ends with a result or an error")
-
-
-def _show_progress(progress: Preparing) -> None:
-    _write(sys.stderr, f"skillberth: {preparing_line(progress.skill, progress.message)}\n")
 
 
 def _exit_code(result: CommandResult, timeout: float) -> int:
