@@ -1,7 +1,7 @@
 """What a backup holds and what it leaves out, in words for the person who makes or restores it."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import typer
 
@@ -33,7 +33,7 @@ class Tally:
         return counts + [f"{_VOLUMES[name]}: {size:,} bytes" for name, size in self.volume_bytes.items()]
 
 
-def left_out(config: Obj, sessions: Sequence[Obj], unused_claims: Mapping[str, str]) -> list[str]:
+def left_out(config: Obj, sessions: Sequence[Obj], unused_claims: Sequence[tuple[str, str]]) -> list[str]:
     """`config` is the release's values with their defaults, though `audit` may lack them."""
     found = [f"{store[0].upper()}{store[1:]}." for store in outside_stores(config)]
     found += [
@@ -43,7 +43,7 @@ def left_out(config: Obj, sessions: Sequence[Obj], unused_claims: Mapping[str, s
     ]
     found += [
         f"{_VOLUMES[service]} on the volume claim {name}, which no service uses now."
-        for service, name in unused_claims.items()
+        for service, name in unused_claims
     ]
     if sessions:
         workspaces = sum("volumeClaim" in session.get("status", {}) for session in sessions)

@@ -47,19 +47,25 @@ async def workload_with(kube: Kube, volume: Volume) -> Obj | None:
     return workload if has_claim(workload) else None
 
 
-async def unused_claims(kube: Kube, values: Obj) -> dict[str, str]:
-    """By service, the volume that stayed when it was switched off or moved to an outside database."""
-    found = {}
+async def unused_claims(kube: Kube, values: Obj) -> list[tuple[str, str]]:
+    """Each service with a claim that stayed when the service was switched off or moved its data."""
+    found = []
     for service, volume in VOLUMES.items():
-        name = existing_claim(values.get(service)) or f"skillberth-{service}"
-        if not await workload_with(kube, volume) and await kube.api(kinds.VOLUME_CLAIM).get(name):
-            found[service] = name
+        mounted = _mounted_claim(await workload_with(kube, volume))
+        for name in dict.fromkeys((f"skillberth-{service}", existing_claim(values.get(service)))):
+            if name and name != mounted and await kube.api(kinds.VOLUME_CLAIM).get(name):
+                found.append((service, name))
     return found
 
 
 def has_claim(workload: Obj | None) -> bool:
+    return _mounted_claim(workload) is not None
+
+
+def _mounted_claim(workload: Obj | None) -> str | None:
     mounted = workload["spec"]["template"]["spec"]["volumes"] if workload else ()
-    return any(each["name"] == _DATA and "persistentVolumeClaim" in each for each in mounted)
+    data: Obj = next((each for each in mounted if each["name"] == _DATA), {})
+    return data["persistentVolumeClaim"]["claimName"] if "persistentVolumeClaim" in data else None
 
 
 async def running_pod(kube: Kube, volume: Volume, workload: Obj) -> str:

@@ -115,19 +115,28 @@ def test_outside_stores_and_sessions_are_named():
         "audit": {"enabled": True, "database": {"secretName": "audit-db"}},
         "sources": {"volumes": {"share": {"nfs": {}}, "small": {"configMap": {}}}},
     }
-    lines = summary.left_out(config, [{}, {"status": {"volumeClaim": "c"}}], {})
+    lines = summary.left_out(config, [{}, {"status": {"volumeClaim": "c"}}], [])
     words = ["chat-db", "s3://files/a", "audit-db", "share", "2 sessions and 1 persistent workspace"]
     assert [word in line for word, line in zip(words, lines, strict=True)] == [True] * 5
 
 
-@pytest.mark.parametrize("claim", ["skillberth-audit", "our-own"])
-async def test_a_volume_that_no_service_uses_is_named(claim):
-    kube, mounted = StubKube(MovedClock()), {"name": "data", "persistentVolumeClaim": {}}
-    gateway = {"template": {"spec": {"volumes": [mounted]}}}
-    kube.put(kinds.DEPLOYMENT, {"metadata": {"name": "skillberth-gateway"}, "spec": gateway})
-    values = {"audit": {"persistence": {"existingClaim": claim}}} if claim == "our-own" else {}
-    assert await volumes.unused_claims(kube, values) == {}
-    for name in ("skillberth-gateway", claim):
+@pytest.mark.parametrize(
+    ("mounted", "existing", "unused"),
+    [
+        ("skillberth-audit", [], []),
+        ("skillberth-audit", ["skillberth-audit"], []),
+        ("our-own", ["skillberth-audit", "our-own"], ["skillberth-audit"]),
+        (None, ["skillberth-audit", "our-own"], ["skillberth-audit", "our-own"]),
+    ],
+)
+async def test_a_volume_that_no_service_uses_is_named(mounted, existing, unused):
+    kube = StubKube(MovedClock())
+    if mounted:
+        pod = {"spec": {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": mounted}}]}}
+        kube.put(kinds.STATEFUL_SET, {"metadata": {"name": "skillberth-audit"}, "spec": {"template": pod}})
+    for name in existing:
         kube.put(kinds.VOLUME_CLAIM, {"metadata": {"name": name}})
-    lines = summary.left_out({"sources": {"volumes": {}}}, [], await volumes.unused_claims(kube, values))
-    assert lines == [f"The audit trail on the volume claim {claim}, which no service uses now."]
+    found = await volumes.unused_claims(kube, {"audit": {"persistence": {"existingClaim": "our-own"}}})
+    assert summary.left_out({"sources": {"volumes": {}}}, [], found) == [
+        f"The audit trail on the volume claim {name}, which no service uses now." for name in unused
+    ]
