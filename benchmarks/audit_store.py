@@ -37,7 +37,7 @@ async def measure(rig: object = None, count: int = EVENTS) -> AsyncIterator[Row]
                     async for row in _rows(name, client, Path(folder) / "lines", count):
                         yield row
                 if not url:
-                    size = (Path(folder) / "audit.sqlite").stat().st_size / count
+                    size = sum(file.stat().st_size for file in Path(folder).glob("audit.sqlite*")) / count
                     yield Row(
                         f"An event on disk, with its indexes, {name}", f"{size:.0f} bytes", "", "", None
                     )
