@@ -84,10 +84,10 @@ def objects(tmp_path):
 @pytest.fixture
 def chatting(storage, model, sandboxes, tmp_path):
     @contextlib.asynccontextmanager
-    async def opened(provisioner=sandboxes, kube=None, lease=20, **settings):
+    async def opened(provisioner=sandboxes, kube=None, **settings):
         if "://" in str(storage):
             settings.setdefault("files", {"url": f"file://{tmp_path}/files"})
-        options = {"values": {"gateway": settings}, "provisioner": provisioner, "kube": kube, "lease": lease}
+        options = {"values": {"gateway": settings}, "provisioner": provisioner, "kube": kube}
         async with gateway(storage, model.url, **options) as served:
             yield await Chat(served, model).made()
 
@@ -295,7 +295,7 @@ async def test_files_leave_room_for_chat_on_a_nearly_full_volume(chatting, tmp_p
 
 @pytest.mark.parametrize("way", ["thread", "user", "retention"])
 async def test_files_go_with_their_thread_and_their_user(chatting, model, objects, way):
-    async with chatting(kube=AdmittingKube(MovedClock()), lease=4, threadRetentionDays=30) as chat:
+    async with chatting(kube=AdmittingKube(MovedClock()), threadRetentionDays=30) as chat:
         bob, database = await Chat(chat.served, model, "bob", "own").made(), chat.served.services.database
         await asyncio.gather(chat.upload("a", b"of alice"), bob.upload("a", b"of bob"))
         assert (await bob.http.get("/threads/t/files/uploads/a")).status_code == 404

@@ -74,21 +74,19 @@ async def test_killing_the_gateway_mid_run_loses_no_finished_turn(storage, model
         run, _ = await stuck_run(doomed, model, thread)
         process.send_signal(signal.SIGKILL)
 
-    async with gateway(storage, model.url, lease=3) as served:
+    async with gateway(storage, model.url, lease=6) as served:
         alice = served.sdk("alice")
         assert (await alice.runs.join(thread, run))["__error__"]["error"] == "GatewayStopped"
         assert await turn(alice, thread, "next") == ["first", "ok", "take your time", "next", "ok"]
 
 
 async def test_a_run_keeps_its_thread_for_longer_than_one_lease(postgres, model):
-    async with gateway(postgres.new_database(), model.url, lease=2) as served:
+    async with gateway(postgres.new_database(), model.url, lease=6) as served:
         alice = served.sdk("alice")
         thread = await new_thread(alice)
         run, release = await stuck_run(alice, model, thread)
         await eventually(
-            lambda: served.services.database.query(
-                "SELECT 1 FROM gateway_runs WHERE created_at < {now} - 2.5"
-            )
+            lambda: served.services.database.query("SELECT 1 FROM gateway_runs WHERE created_at < {now} - 7")
         )
         release()
         assert texts(await alice.runs.join(thread, run))[-1] == "Thinking it over"

@@ -195,7 +195,7 @@ async def test_a_run_without_a_thread_leaves_nothing(storage, model):
 
 
 async def test_the_sweep_finishes_a_deletion_that_was_cut_short(storage, model):
-    async with gateway(storage, model.url, lease=2) as served:
+    async with gateway(storage, model.url) as served:
         await turn(served.sdk("alice"), "t1", "hello", if_not_exists="create")
         database = served.services.database
         await database.query("UPDATE gateway_threads SET thread_id = NULL, updated_at = 0")

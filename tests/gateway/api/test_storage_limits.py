@@ -84,7 +84,7 @@ async def test_a_run_ends_soon_after_its_steps_fill_the_users_room(storage, mode
 
 @on_both
 async def test_runs_and_events_count_until_they_are_dropped(storage, model):
-    async with gateway(storage, model.url, lease=3) as served:
+    async with gateway(storage, model.url) as served:
         alice = served.sdk("alice")
         run = await alice.runs.create(
             "t1", AGENT, input=said("x" * 50_000), stream_mode="checkpoints", if_not_exists="create"
@@ -137,7 +137,7 @@ async def test_threads_of_the_first_format_are_kept_and_measured(tmp_path, model
             first.execute(statement)
         row = (user_key("alice"), '{"title": "Tides"}')
         first.execute("INSERT INTO gateway_threads VALUES ('s1', ?, 't1', ?, 1, 1)", row)
-    async with gateway(tmp_path, model.url, lease=3) as served:
+    async with gateway(tmp_path, model.url) as served:
         assert (await served.sdk("alice").threads.get("t1"))["metadata"] == {"title": "Tides"}
         assert await eventually(lambda: stored_bytes(served)) == len(row[1])
 

@@ -98,9 +98,7 @@ async def test_a_late_reader_gets_each_state_of_the_run_and_not_of_later_ones(st
 
 @on_both
 async def test_retention_deletes_unused_threads_but_none_that_is_recent_or_busy(storage, model):
-    async with gateway(
-        storage, model.url, lease=2, values={"gateway": {"threadRetentionDays": 30}}
-    ) as served:
+    async with gateway(storage, model.url, values={"gateway": {"threadRetentionDays": 30}}) as served:
         alice, database = served.sdk("alice"), served.services.database
         for name in ("old", "recent", "busy"):
             await turn(alice, await new_thread(alice, thread_id=name), f"the {name} thread")
