@@ -55,6 +55,18 @@ def test_pushed_skills_reach_a_sandbox_unchanged_and_a_bad_one_stops_no_other(re
     wait_for(lambda: box.out(f"{folder}/run.sh") == "second")
 
 
+def test_a_skill_pushed_for_a_group_stays_that_groups_when_it_is_pushed_again(release, new_name, tmp_path):
+    name, team = new_name(), unique("team")
+    write_tree(tmp_path / name, {"SKILL.md": skill_md(name)})
+    assert push(release, tmp_path, "--group", team).stdout == f"skill/{name} created, Admitted\n"
+    write_tree(tmp_path / name, {"notes.txt": "second"})
+    assert push(release, tmp_path).stdout == f"skill/{name} configured, Admitted\n"
+
+    member, other = release.sandbox(unique("member"), groups=[team]), release.sandbox(unique("other"))
+    assert member.out(f"cat /mnt/skills/public/{name}/notes.txt") == "second"
+    assert name not in other.out("ls -R /mnt/skills")
+
+
 def test_an_author_pushes_public_skills_and_no_others(release, new_name, tmp_path):
     author, name = unique("author"), new_name()
     role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "skillberth-author"}
