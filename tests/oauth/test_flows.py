@@ -11,7 +11,6 @@ from skillberth.credentials.oauth.account import Account
 from skillberth.kube import kinds
 from skillberth_gateway.integrations import providers
 from tests.support.oauth_world import CLIENT_SECRET, NAME, oauth_world
-from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -164,14 +163,9 @@ async def test_a_device_flow_outlasts_an_outage_of_the_provider(world):
 
 async def test_a_device_code_that_has_expired_at_the_provider_ends_the_flow(world):
     await world.integration(flow="device")
-    world.issuer.configure(lifetimes={"DeviceCode": 1})
     waiting = {"state": (await world.begin("alice"))["state"]}
-    await change_flow(world, "alice", interval=0, expires_at=2**40)  # So it is the provider that says so.
-
-    async def is_refused():
-        return (await world.complete("alice", waiting)).status_code == 400
-
-    await eventually(is_refused, interval=0.2)
+    world.issuer.expire_device_code(world.account("alice").flow.device_code)
+    assert (await world.complete("alice", waiting)).status_code == 400
     assert "expired" in world.account("alice").flow.failure
 
 

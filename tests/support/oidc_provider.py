@@ -126,6 +126,9 @@ class OidcProvider:
         """Any name can sign in. This gives one its claims."""
         self.configure(accounts={**self._settings["accounts"], user: claims})
 
+    def expire_device_code(self, code):
+        self._control("expire", {"code": code})
+
     def revoke(self, user):
         """Ends the user's grants, as they would in the provider's own settings."""
         self._control("revoke", {"user": user})

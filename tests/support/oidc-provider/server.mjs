@@ -124,6 +124,11 @@ const CONTROLS = {
     if (changed.key || changed.clients) provider = newProvider();
     if (!settings.hold) held.splice(0).forEach((release) => release());
   },
+  // A short lifetime would not do, because the library forgets a code within a second of its expiry.
+  "/test/expire": async ({ code }) => {
+    const { adapter } = provider.DeviceCode;
+    await adapter.upsert(code, { ...(await adapter.find(code)), exp: 1 }, 600);
+  },
   "/test/revoke": async ({ user }) => {
     for (const { id } of grants.filter((grant) => grant.user === user)) {
       await provider.AccessToken.revokeByGrantId(id);
