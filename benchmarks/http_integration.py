@@ -121,7 +121,8 @@ async def _download(client: _Client, pod: str, mitmproxy: Mitmproxy) -> Row:
         return rig.resident_mib(pod, "http-broker", peak=True), egress, mitmproxy.peak_mib()
 
     before = peaks()
-    direct, brokered, baseline = (mib / seconds for seconds in await client.seconds("download", mib))
+    with processor_time.printed("the three downloads"):
+        direct, brokered, baseline = (mib / seconds for seconds in await client.seconds("download", mib))
     broker, egress, theirs = (after - earlier for after, earlier in zip(peaks(), before, strict=True))
     return Row(
         f"Download of {mib:,} MiB",

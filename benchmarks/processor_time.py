@@ -32,12 +32,23 @@ _SHOWN = 8
 @contextlib.contextmanager
 def printed(title: str, divided_by: int = 1) -> Iterator[None]:
     """Prints the busiest programs, and the processor time that each took during the block."""
-    before, spent = _by_process(), Counter()
+    spent: Counter[str] = Counter()
+    with added_to(spent):
+        yield
+    show(title, spent, divided_by)
+
+
+@contextlib.contextmanager
+def added_to(spent: Counter[str]) -> Iterator[None]:
+    before = _by_process()
     yield
     for (process, program), seconds in _by_process().items():
-        spent[program] += (seconds - before.get((process, program), 0)) / divided_by
-    busiest = ", ".join(f"{program} {duration(seconds)}" for program, seconds in spent.most_common(_SHOWN))
-    print(f"processor time of {title}: {duration(spent.total())}; {busiest}", file=sys.stderr)
+        spent[program] += seconds - before.get((process, program), 0)
+
+
+def show(title: str, spent: Counter[str], divided_by: int) -> None:
+    busiest = ", ".join(f"{name} {duration(each / divided_by)}" for name, each in spent.most_common(_SHOWN))
+    print(f"processor time of {title}: {duration(spent.total() / divided_by)}; {busiest}", file=sys.stderr)
 
 
 def _by_process() -> dict[tuple[str, str], float]:

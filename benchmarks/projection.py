@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from statistics import median
 
+from benchmarks import processor_time
 from benchmarks.figures import Row, duration
 from benchmarks.rig import RUNTIME_IMAGE, Rig
 from skillberth.client import Output, Sandbox
@@ -50,21 +52,28 @@ async def measure(rig: Rig) -> AsyncIterator[Row]:
 async def apply_and_disable(rig: Rig, boxes: list[Sandbox], count: int) -> tuple[float, float]:
     skills = rig.kube.api(kinds.SKILL)
     applied, disabled = [], []
+    spent: Counter[str] = Counter()
     for _ in rig.samples(count):
         name = rig.name("timed")
         files = {"SKILL.md": skill_md(name), "scripts/run.sh": "#!/bin/sh\ndate\n"}
         skill = {"metadata": {"name": name}, "spec": {"source": {"inline": {"files": files}}}}
-        applied.append(await _lag(rig, boxes, name, True, lambda skill=skill: skills.create(skill)))
+        applied.append(await _lag(rig, boxes, name, True, lambda skill=skill: skills.create(skill), spent))
         off = {"spec": {"enabled": False}}
         disabled.append(
-            await _lag(rig, boxes, name, False, lambda name=name, off=off: skills.patch(name, off))
+            await _lag(rig, boxes, name, False, lambda name=name, off=off: skills.patch(name, off), spent)
         )
         await skills.delete(name)
+    processor_time.show("applying or disabling a skill", spent, len(applied + disabled))
     return median(applied), median(disabled)
 
 
 async def _lag(
-    rig: Rig, boxes: list[Sandbox], name: str, wanted: bool, write: Callable[[], Awaitable[object]]
+    rig: Rig,
+    boxes: list[Sandbox],
+    name: str,
+    wanted: bool,
+    write: Callable[[], Awaitable[object]],
+    spent: Counter[str],
 ) -> float:
     env = {"CODE": _OBSERVER, "FILE": f"/mnt/skills/public/{name}/SKILL.md", "WANTED": str(wanted)}
     streams = [box.stream('exec python3 -IS -c "$CODE"', env=env, timeout=120) for box in boxes]
@@ -72,11 +81,13 @@ async def _lag(
         assert isinstance(first, Output), first
         assert first.text.startswith("watching"), first
     await rig.settle()
-    started = time.time()
-    await write()
-    seen = [
-        float("".join([part.text async for part in stream if isinstance(part, Output)])) for stream in streams
-    ]
+    with processor_time.added_to(spent):
+        started = time.time()
+        await write()
+        seen = [
+            float("".join([part.text async for part in stream if isinstance(part, Output)]))
+            for stream in streams
+        ]
     return max(seen) - started
 
 

@@ -5,6 +5,7 @@ import json
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
 from datetime import datetime
 from statistics import median
@@ -87,12 +88,15 @@ async def _claims_during_a_pack(rig: Rig) -> Row:
     started = time.perf_counter()
     applying = asyncio.create_task(rig.apply_pack("busy", content, 1000))
     claims = []
+    spent: Counter[str] = Counter()
     while not (await asyncio.wait([applying], timeout=7))[0]:
-        claim, box = await rig.first_output(profile)
+        with processor_time.added_to(spent):
+            claim, box = await rig.first_output(profile)
         claims.append(claim)
         await rig.provisioner.delete(box.id)
     await applying
     seconds = time.perf_counter() - started
+    processor_time.show("a claim during the pack", spent, len(claims))
     rig.release.delete("SandboxProfile", profile)
     await rig.end_sessions()
     return Row(
