@@ -63,7 +63,7 @@ async def apply_and_disable(rig: Rig, boxes: list[Sandbox], count: int) -> tuple
             await _lag(rig, boxes, name, False, lambda name=name, off=off: skills.patch(name, off), spent)
         )
         await skills.delete(name)
-    processor_time.show("applying or disabling a skill", spent, len(applied + disabled))
+    processor_time.show("a change of a skill and the second after", spent, len(applied + disabled))
     return median(applied), median(disabled)
 
 
